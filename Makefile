@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLER := .cache/installer
+
+.PHONY: env lint test quickstart
+
+env: .venv/.ready
+
+$(INSTALLER)/.ready:
+	$(PYTHON) -m venv $(INSTALLER)
+	$(INSTALLER)/bin/python -m pip install --quiet --disable-pip-version-check py-rattler pyyaml
+	touch $@
+
+.venv/.conda-ready: environment.yml | $(INSTALLER)/.ready
+	$(INSTALLER)/bin/python scripts/create_env.py environment.yml .venv
+	touch $@
+
+.venv/.ready: .venv/.conda-ready pyproject.toml requirements.txt
+	$(BIN)/python -m pip install --quiet --root-user-action=ignore --editable ".[dev]"
+	touch $@
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test: env
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile

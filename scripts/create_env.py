@@ -1,0 +1,28 @@
+"""Install an environment file's conda packages into a folder, with no conda present."""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+import yaml
+from rattler import VirtualPackage, install, solve
+
+
+async def create(environment_file: Path, prefix: Path) -> None:
+    environment = yaml.safe_load(environment_file.read_text())
+    specs = environment["dependencies"]
+    machine = VirtualPackage.detect()
+    has_gpu = any(package.into_generic().name.normalized == "__cuda" for package in machine)
+    if any(spec.startswith("detectron2") for spec in specs):
+        specs.append("detectron2 * cuda*" if has_gpu else "detectron2 * cpu*")
+    records = await solve(environment["channels"], specs, virtual_packages=machine)
+    print(f"Installing {len(records)} packages into {prefix}")
+    await install(records, prefix.resolve(), show_progress=False)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("environment_file", type=Path)
+    parser.add_argument("prefix", type=Path)
+    arguments = parser.parse_args()
+    asyncio.run(create(arguments.environment_file, arguments.prefix))
