@@ -1,0 +1,139 @@
+"""From labels as written to checked records: every format is mended in the same way, here."""
+
+import json
+import os
+from array import array
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from multiscaledet.data.folder import SPLITS, Folder
+from multiscaledet.data.frames import choose_frames
+from multiscaledet.data.images import ImageError, ImageHeader, read_header
+from multiscaledet.data.labels import MAX_BOXES_PER_IMAGE, Findings, LabelledImage
+from multiscaledet.data.records import Records
+
+
+class Assembler:
+    """Takes images one by one, so that only columns of numbers grow with the number of boxes."""
+
+    def __init__(self, folder: Folder, findings: Findings, require_images: bool) -> None:
+        self.folder, self.findings, self.require_images = folder, findings, require_images
+        self.images: list[LabelledImage] = []
+        self.seen_names: dict[str, int] = {}
+        self._headers: list[ImageHeader] = []
+        self._counts: list[int] = []
+        self._classes = array("q")
+        self._numbers = array("d")  # 7 a box
+        self._first: dict[tuple[str, str], tuple[str, int]] = {}
+
+    def add_all(self, images: Iterable[LabelledImage], *, needs_size: bool = False) -> None:
+        for image in images:
+            if len(image.boxes) > MAX_BOXES_PER_IMAGE:
+                self.findings.refuse(image.source, f"more than the limit of {MAX_BOXES_PER_IMAGE:,} boxes an image")
+            elif not self._is_repeat(image) and (header := self._header(image, self.require_images or needs_size)):
+                for box in image.boxes:
+                    self._classes.append(self.seen_names.setdefault(box[0], len(self.seen_names)))
+                    self._numbers.extend(box[1:])
+                self._headers.append(header)
+                self._counts.append(len(image.boxes))
+                self.images.append(image._replace(boxes=[]))
+
+    def _is_repeat(self, image: LabelledImage) -> bool:
+        key, content = (image.split, image.path), hash(frozenset(image.boxes))
+        if key not in self._first:
+            self._first[key] = image.source, content
+            return False
+        first_source, first_content = self._first[key]
+        if content == first_content:
+            self.findings.mend(image.source, "repeated images read once")
+        else:
+            self.findings.refuse(image.source, f"labels the same image as {first_source}, with other boxes")
+        return True
+
+    def _header(self, image: LabelledImage, required: bool) -> ImageHeader | None:
+        """An image that is there is asked even when scoring, so that scoring and training see the same boxes."""
+        try:
+            if image.found:
+                return read_header(image.path, verify=self.require_images)
+            source, cause = image.source, "its image is not found"
+        except ImageError as error:
+            source, cause = image.path.removeprefix(self.folder.absolute("")), error.cause
+        if not required:
+            return ImageHeader(round(image.stated_size[0]), round(image.stated_size[1]), 1)
+        self.findings.refuse(source, cause)
+        return None
+
+    def build(self, class_names: list[str], *, fractions: bool) -> dict[str, Records]:
+        """The splits. With `fractions`, the boxes came as fractions of the image's size."""
+        sources = [image.source for image in self.images]
+        numbers = np.frombuffer(self._numbers).reshape(-1, 7)
+        owners = np.repeat(np.arange(len(sources)), self._counts)
+
+        def report(where: np.ndarray, kind: str) -> None:
+            for owner in owners[where].tolist():
+                self.findings.mend(sources[owner], kind)
+
+        corners = numbers[:, :4].reshape(-1, 2, 2)
+        report((corners[:, 0] > corners[:, 1]).any(1), "boxes with swapped corners put in order")
+        corners = np.sort(corners, axis=1)
+        reach = np.zeros((len(sources), 2))
+        np.maximum.at(reach, owners, corners[:, 1])
+        if not fractions and len(corners) and 0 < reach.max() <= 1:
+            self.findings.refuse(sources[owners[0]], "every box lies within one pixel; this format counts in pixels")
+        stated = np.array([image.stated_size for image in self.images])
+        frames = choose_frames(np.array(self._headers), stated, reach, sources, self.findings)
+        corners *= (frames.sizes if fractions else frames.scales)[owners, None]
+
+        limits = np.where(frames.sizes > 0, frames.sizes, np.inf)[owners, None]
+        clipped = corners.clip(0, limits)
+        extents = clipped[:, 1] - clipped[:, 0]
+        kept = (extents > 0).all(1)
+        report(kept & (np.abs(clipped - corners) > 0.5).any((1, 2)), "boxes clipped to the image")
+        report(~kept, "boxes dropped that are empty or outside the image")
+
+        position = {name: index for index, name in enumerate(class_names)}
+        classes = np.array([position[name] for name in self.seen_names], np.int64)[np.array(self._classes, np.int64)]
+        areas = np.where(numbers[:, 6] > 0, numbers[:, 6] * frames.scales.prod(1)[owners], extents.prod(1))
+        records = Records(
+            encoded_paths=np.array([os.fsencode(image.path) for image in self.images]),
+            encoded_ids=self._unique_ids(),
+            heights=frames.sizes[:, 1],
+            widths=frames.sizes[:, 0],
+            ignore_exif=frames.ignore_exif,
+            box_counts=np.bincount(owners[kept], minlength=len(sources)),
+            boxes=clipped.reshape(-1, 4)[kept],
+            classes=classes[kept],
+            iscrowd=numbers[kept, 4] > 0,
+            difficult=numbers[kept, 5] > 0,
+            areas=areas[kept],
+        )
+        return {split: records.select(members.values()) for split, members in self._disjoint().items() if members}
+
+    def _unique_ids(self) -> np.ndarray:
+        """Detections name their image by id, so images of one split that share an id go by their paths instead."""
+        uses = Counter((image.split, str(image.image_id)) for image in self.images)
+        ids = []
+        for image in self.images:
+            image_id = image.image_id
+            if uses[image.split, str(image_id)] > 1:
+                image_id = image.path.removeprefix(self.folder.absolute(""))
+                self.findings.mend(image.source, "images that share an id, given their paths as ids")
+            ids.append(json.dumps(image_id).encode())
+        return np.array(ids)
+
+    def _disjoint(self) -> dict[str, dict[str, int]]:
+        """Split -> path -> position. A shared image stays in the later split, unless that would leave no training."""
+        members: dict[str, dict[str, int]] = {split: {} for split in SPLITS}
+        for index, image in enumerate(self.images):
+            # Without its image, a name such as 1.jpg does not tell which file is meant.
+            members[image.split][image.path if image.found else image.source] = index
+        for loser, keeper in (("train", "test"), ("train", "val"), ("val", "test")):
+            shared = [path for path in members[loser] if path in members[keeper]]
+            if loser == "train" and len(shared) == len(members[loser]):
+                loser, keeper = keeper, loser
+            for path in shared:
+                source = self.images[members[loser].pop(path)].source
+                self.findings.mend(source, f"images taken out of {loser} because they are also in {keeper}")
+        return members

@@ -1,0 +1,170 @@
+"""COCO: JSON files of images, categories and annotations, wherever a tool puts them."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from posixpath import basename
+from typing import Any
+
+from multiscaledet.data.folder import Folder, split_of
+from multiscaledet.data.labels import Box, Findings, LabelledImage, to_flag, to_number, to_size
+from multiscaledet.data.records import UserId
+
+Entry = dict[str, Any]
+
+_OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
+_LABEL_NAME = re.compile(r"instances|annotation|coco|label|^(train|val|valid|test|result)\.json", re.IGNORECASE)
+
+
+@dataclass
+class CocoReader:
+    """Yields the images of every COCO file, and learns their categories on the way."""
+
+    folder: Folder
+    findings: Findings
+    numbering: dict[str, dict[str, UserId]] = field(default_factory=dict)  # split -> class name -> the user's id
+    is_official: bool = False
+
+    def read(self, files: list[str]) -> Iterator[LabelledImage]:
+        if any(basename(path).startswith("instances_") for path in files):
+            files = [path for path in files if not basename(path).startswith(_OTHER_TASKS)]
+        for path in files:
+            with self.findings.reading(path):
+                yield from self._read_file(path)
+
+    def _read_file(self, path: str) -> Iterator[LabelledImage]:
+        content = _parse(Path(self.folder.absolute(path)))
+        if not isinstance(content, dict) or not ("images" in content or {"annotations", "categories"} <= set(content)):
+            return
+        split = split_of(path) or "train"
+        if split == "test" and not content.get("annotations"):
+            self.findings.mend(path, "test splits left out that have no labels")
+            return
+        images, annotations = _entries(content, "images"), _entries(content, "annotations")
+        names = self._read_categories(_entries(content, "categories"), annotations, split, path)
+        self.is_official |= len(names) == 80 and (names.get("1"), names.get("90")) == ("person", "toothbrush")
+
+        by_id: dict[str, Entry] = {}
+        for image in images:
+            first = by_id.setdefault(_key(image, "id"), image)
+            if _file_name(first) != _file_name(image):
+                self.findings.refuse(path, f"{_file_name(first)} and {_file_name(image)} share the id {image['id']}")
+        boxes: dict[str, list[Box]] = {key: [] for key in by_id}
+        annotations.reverse()
+        while annotations:  # each is freed as it is read
+            annotation = annotations.pop()
+            try:
+                image_key, category_key = _key(annotation, "image_id"), _key(annotation, "category_id")
+                if image_key not in boxes:
+                    self.findings.refuse(path, f"image_id {image_key} is not among its images")
+                elif category_key not in names:
+                    self.findings.refuse(path, f"category_id {category_key} is not among its categories")
+                else:
+                    boxes[image_key].append(_read_box(annotation, names[category_key]))
+            except ValueError as error:
+                self.findings.refuse(f"{path} (annotation {annotation.get('id', 'without an id')})", str(error))
+
+        for key, image in by_id.items():
+            written = _file_name(image)
+            source = f"{path} ({written or f'image {key}'})"
+            with self.findings.reading(source):
+                found = self.folder.find_image(written, path)
+                expected = found or self.folder.absolute(written or key)
+                size = to_size(image.get("width"), image.get("height"))
+                yield LabelledImage(split, source, expected, bool(found), _user_id(image["id"]), size, boxes.pop(key))
+
+    def _read_categories(self, categories: list[Entry], annotations: list[Entry], split: str, path: str) -> dict:
+        """Category key -> class name."""
+        used = {str(_user_id(annotation.get("category_id"))) for annotation in annotations}
+        parents = {str(entry.get("supercategory")) for entry in categories}
+        numbering = self.numbering.setdefault(split, {})
+        names: dict[str, str] = {}
+        for entry in sorted(categories, key=_id_order):
+            key = _key(entry, "id")
+            name = key if entry.get("name") in (None, "") else str(entry["name"]).strip()
+            if key not in used and entry.get("supercategory") == "none" and name in parents:
+                continue  # Roboflow lists the project as a category above the real ones
+            if names.setdefault(key, name) != name:
+                self.findings.refuse(path, f"the categories {names[key]!r} and {name!r} share the id {key}")
+            if name in numbering or _user_id(entry["id"]) not in numbering.values():
+                numbering.setdefault(name, _user_id(entry["id"]))
+        return names
+
+    def category_ids(self, class_names: list[str], split: str) -> list[UserId]:
+        """The split's own ids. A class that its file does not list gets an id that the file does not use."""
+        own = self.numbering[split]
+        numbers = (value for ids in self.numbering.values() for value in ids.values() if str(value).isdecimal())
+        spare = max(map(int, numbers), default=0) + 1
+        return [own.get(name, spare + index) for index, name in enumerate(class_names)]
+
+
+def _parse(path: Path) -> Any:
+    data = path.read_bytes()
+    try:
+        return json.loads(data, object_hook=_drop_outline)
+    except (json.JSONDecodeError, RecursionError) as error:
+        if _LABEL_NAME.search(path.name) or b'"images"' in data or b'"annotations"' in data:
+            raise ValueError(f"not valid JSON ({error})") from None
+        return None  # such as the JSON lines of a run's metrics
+
+
+def _drop_outline(entry: Entry) -> Entry:
+    """Outlines are most of a file's memory, and are needed only where there is no box."""
+    if "segmentation" in entry and entry.get("bbox"):
+        del entry["segmentation"]
+    return entry
+
+
+def _entries(content: Entry, name: str) -> list[Entry]:
+    entries = content.get(name)
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise ValueError(f'"{name}" is missing, or is not a list of objects')
+    return entries
+
+
+def _user_id(value: Any) -> UserId:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value if isinstance(value, int | str) else str(value)
+
+
+def _key(entry: Entry, name: str) -> str:
+    """An id, such that 7, 7.0 and "7" are the same."""
+    if entry.get(name) is None:
+        raise ValueError(f'an entry has no "{name}"')
+    return str(_user_id(entry[name]))
+
+
+def _id_order(category: Entry) -> tuple[int, str]:
+    key = _key(category, "id")
+    return (int(key) if key.isdecimal() else -1), key
+
+
+def _file_name(image: Entry) -> str:
+    return str(image.get("file_name") or image.get("filename") or image.get("coco_url") or "").strip()
+
+
+def _read_box(annotation: Entry, name: str) -> Box:
+    bbox = annotation.get("bbox") or _box_of_outline(annotation.get("segmentation"))
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise ValueError("bbox is not [x, y, width, height]")
+    x, y, width, height = [to_number(value, "bbox") for value in bbox]
+    x2, y2 = (width, height) if annotation.get("bbox_mode") == 0 else (x + width, y + height)  # Detectron2's XYXY_ABS
+    area = to_number(annotation.get("area") or 0, "area")
+    return name, x, y, x2, y2, to_flag(annotation.get("iscrowd"), "iscrowd"), False, area
+
+
+def _box_of_outline(outline: Any) -> list[float]:
+    if isinstance(outline, dict) and {"size", "counts"} <= set(outline):
+        from pycocotools import mask
+
+        encoded = mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
+        return mask.toBbox(encoded).tolist()
+    parts = [part if isinstance(part, list) else [part] for part in outline] if isinstance(outline, list) else []
+    values = [to_number(value, "segmentation") for part in parts for value in part]
+    if len(values) < 4:
+        raise ValueError("has neither a bbox nor a segmentation")
+    xs, ys = values[0::2], values[1::2]
+    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]

@@ -1,0 +1,156 @@
+"""The files of a data folder, and finding an image from what a label file calls it."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from functools import cached_property, lru_cache
+from pathlib import Path
+from posixpath import basename, dirname, splitext
+from urllib.parse import unquote
+
+from multiscaledet.data.images import IMAGE_SUFFIXES
+
+SPLITS = ("train", "val", "test")
+_SPLIT_WORDS = {
+    **dict.fromkeys(("train", "training", "trainval", "trainset", "valminusminival"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+# Copies and masks that tools leave beside the data, under the same names as the images.
+_SKIPPED_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "segmentationclass", "segmentationobject"}
+_IMAGE_FOLDERS = ("", "jpegimages", "images", "image", "imgs", "img", "data")
+
+
+@lru_cache(maxsize=4096)
+def split_of(path: str) -> str | None:
+    """The split that the innermost telling part of a path names: "valid/x.json" and "instances_val2017" are val."""
+    for part in reversed(path.split("/")):
+        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", part):
+            if split := _SPLIT_WORDS.get(word.lower()):
+                return split
+    return None
+
+
+def fold(path: str) -> str:
+    """A path without what differs between Windows, macOS and Linux: slashes, case and the composing of accents."""
+    return unicodedata.normalize("NFC", path).lower().replace("\\", "/")
+
+
+def is_image(path: str) -> bool:
+    return splitext(path)[1].lower() in IMAGE_SUFFIXES
+
+
+def without_image_suffix(path: str) -> str:
+    return splitext(path)[0] if is_image(path) else path
+
+
+def tails(path: str) -> list[str]:
+    """a/b/c -> a/b/c, b/c, c. A path from another computer is found by the longest one that exists here."""
+    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+class Folder:
+    """One listing of a folder and all below it. Paths are relative to `root`, sorted, with forward slashes."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._prefix = f"{root}/"
+        self.files: list[str] = []
+        self._list("", frozenset())
+        self.files.sort()
+
+    def _list(self, prefix: str, ancestors: frozenset[Path]) -> None:
+        real = (self.root / prefix).resolve()
+        if real in ancestors:  # a link back up
+            return
+        with os.scandir(real) as entries:
+            visible = [entry for entry in entries if not entry.name.startswith(".")]
+        for entry in visible:
+            if not entry.is_dir():
+                self.files.append(prefix + entry.name)
+            elif entry.name.lower() not in _SKIPPED_FOLDERS and os.access(entry, os.R_OK):
+                self._list(f"{prefix}{entry.name}/", ancestors | {real})
+
+    def absolute(self, path: str) -> str:
+        return self._prefix + path
+
+    def ending_in(self, *endings: str) -> list[str]:
+        return [path for path in self.files if path.lower().endswith(endings)]
+
+    @cached_property
+    def images(self) -> list[str]:
+        return self.ending_in(*IMAGE_SUFFIXES)
+
+    @cached_property
+    def _images_by_tail(self) -> dict[str, list[str]]:
+        """Keys are folded and have no suffix. A whole path is there a second time, with a leading slash."""
+        index = defaultdict(list)
+        for path in self.images:
+            key = fold(splitext(path)[0])
+            for tail in ("/" + key, *tails(key)):
+                index[tail].append(path)
+        return dict(index)
+
+    @cached_property
+    def _splits_with_folders(self) -> set[str | None]:
+        return {split_of(dirname(path)) for path in self.images}
+
+    def find_image(self, written: str, label_file: str) -> str | None:
+        """The absolute path of the image that `label_file` calls `written`, with any suffix or none."""
+        if not self.images:
+            return None
+        for spelling in dict.fromkeys((written, unquote(written), unquote(written.partition("?")[0]))):
+            key = fold(without_image_suffix(spelling))
+            if candidates := self._candidates(key, label_file):
+                return self.absolute(_choose(candidates, spelling.replace("\\", "/"), label_file))
+        return None
+
+    def _candidates(self, key: str, label_file: str) -> list[str]:
+        index, endings = self._images_by_tail, tails(key)
+        split = split_of(label_file)
+        for tail in endings:
+            found = next(filter(None, (index.get(place + tail) for place in _places_near(label_file))), None)
+            found = found or index.get(tail, [])
+            if split and split in self._splits_with_folders and not split_of(dirname(tail)):
+                # A missing val/1.jpg is not train/1.jpg.
+                own = [path for path in found if split_of(dirname(path)) == split]
+                found = own or [path for path in found if split_of(dirname(path)) is None]
+            if found:
+                return found
+        return []
+
+
+def _places_near(label_file: str) -> tuple[str, ...]:
+    return _image_places(fold(dirname(label_file)))
+
+
+@lru_cache(maxsize=256)
+def _image_places(directory: str) -> tuple[str, ...]:
+    """Where the images of the labels in `directory` usually are, nearest first, each as "/a/b/"."""
+    parts = directory.split("/") if directory else []
+    places = [[*parts, name] for name in _IMAGE_FOLDERS]
+    for depth in reversed(range(len(parts))):  # Annotations/day1 -> JPEGImages/day1
+        places += [[*parts[:depth], name, *parts[depth + 1 :]] for name in _IMAGE_FOLDERS]
+    return tuple("/".join(["", *filter(None, place), ""]) for place in places)
+
+
+def _choose(candidates: list[str], written: str, label_file: str) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
+    name, label_parts = basename(written), label_file.split("/")
+
+    def likeness(path: str) -> tuple[int, bool, bool, bool, bool]:
+        return (
+            len(os.path.commonprefix([path.split("/"), label_parts])),  # noqa: RUF071 (compares parts, not letters)
+            basename(path) == name,
+            fold(basename(path)) == fold(name),
+            splitext(basename(path))[0] == name,
+            basename(dirname(path)) in label_parts[-1],  # instances_train2017.json -> train2017/
+        )
+
+    second, best = sorted(candidates, key=likeness)[-2:]
+    if likeness(second) == likeness(best):
+        raise ValueError(f"its image could be {second} or {best}")
+    return best

@@ -1,0 +1,100 @@
+"""What a format's reader hands over, and the findings that it collects on the way."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from multiscaledet.data.records import UserId
+from multiscaledet.errors import InputError
+
+MAX_BOXES_PER_IMAGE = 100_000
+MAX_LABEL_BYTES = 64 * 2**20  # a file that labels one image
+
+# Class name, x1, y1, x2, y2, iscrowd, difficult, area (0 if not stated). A plain tuple: there are millions.
+Box = tuple[str, float, float, float, float, bool, bool, float]
+
+
+class LabelledImage(NamedTuple):
+    """One image's labels as they are written, before they meet the image."""
+
+    split: str
+    source: str  # names the labels in messages
+    path: str  # absolute
+    found: bool  # whether there is an image at `path`
+    image_id: UserId
+    stated_size: tuple[float, float]  # width, height; 0 if not stated
+    boxes: list[Box]
+
+
+@dataclass
+class Findings:
+    """What was mended and what is refused, each as cause -> files, so that all of it can be told at once."""
+
+    mended: dict[str, list[str]] = field(default_factory=dict)
+    refused: dict[str, list[str]] = field(default_factory=dict)
+
+    def mend(self, source: str, kind: str) -> None:
+        self.mended.setdefault(kind, []).append(source)
+
+    def refuse(self, source: str, cause: str) -> None:
+        self.refused.setdefault(cause, []).append(source)
+
+    @contextmanager
+    def reading(self, source: str) -> Iterator[None]:
+        """Turn a failure to read `source` into a refusal, and go on."""
+        try:
+            yield
+        except OSError as error:
+            self.refuse(source, error.strerror or str(error))
+        except UnicodeDecodeError:
+            self.refuse(source, "not UTF-8 text; save it as UTF-8")
+        except ValueError as error:
+            self.refuse(source, str(error))
+
+    def raise_refusals(self, root: Path) -> None:
+        lines = [f"{', '.join(dict.fromkeys(files))}: {cause}" for cause, files in self.refused.items()]
+        if lines:
+            raise InputError(f"Cannot read the data in {root}:\n  " + "\n  ".join(lines))
+
+
+def read_label_bytes(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each file is a fifth of the reading time)
+        if file.seek(0, 2) > MAX_LABEL_BYTES:
+            raise ValueError(f"larger than the limit of {MAX_LABEL_BYTES >> 20} MiB for one label file")
+        file.seek(0)
+        return file.read()
+
+
+def read_lines(path: str) -> list[str]:
+    """The stripped lines of a text file, blank ones included."""
+    return [line.strip() for line in read_label_bytes(path).decode("utf-8-sig").splitlines()]
+
+
+def to_number(value: object, name: str) -> float:
+    """A finite number, however it is written: 12, "12", " 12.5 ", "12,5" or "1.25e1"."""
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{name} is missing" if value in (None, "") else f"{name} is {value!r:.40}, not a number")
+    return number
+
+
+def to_size(width: object, height: object) -> tuple[float, float]:
+    """The stated size of an image. A useless one is (0, 0), and the image is asked instead."""
+    try:
+        size = to_number(width, "width"), to_number(height, "height")
+    except ValueError:
+        return 0, 0
+    return size if 1 < min(size) <= max(size) < 2**31 else (0, 0)
+
+
+def to_flag(value: object, name: str) -> bool:
+    word = str(value).strip().lower()
+    if word in ("0", "", "none", "false", "no", "unspecified"):
+        return False
+    return word in ("1", "true", "yes") or to_number(value, name) != 0
