@@ -1,0 +1,1 @@
+"""Matching, metrics, the evaluator and the report."""

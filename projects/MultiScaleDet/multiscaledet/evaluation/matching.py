@@ -1,0 +1,98 @@
+"""Which detection found which object, by the VOC rule or the COCO rule.
+
+A matching is an array with an entry for each detection: the row of its object, or UNMATCHED for a false alarm.
+A detection that is matched to an ignored object counts neither way.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from multiscaledet.evaluation.tables import Detections, Objects
+
+UNMATCHED = -1
+MATCH_IOU = 0.5
+_PAIRS_AT_ONCE = 1 << 18  # bounds the memory, however crowded the images are
+
+
+class Overlaps(NamedTuple):
+    """Pairs of a detection's row and an object's row, with their IoU; by rising detection, then rising object."""
+
+    detections: np.ndarray
+    objects: np.ndarray
+    ious: np.ndarray
+
+    def where(self, keep: np.ndarray) -> "Overlaps":
+        return Overlaps(*(column[keep] for column in self))
+
+    def best(self) -> "Overlaps":
+        """Each detection's pair with the highest IoU; of equals, the first."""
+        order = np.lexsort((-self.ious, self.detections))
+        return self.where(order[np.unique(self.detections[order], return_index=True)[1]])
+
+
+def find_overlaps(objects: Objects, detections: Detections, min_iou: float, *, same_class: bool) -> Overlaps:
+    """All pairs on one image that overlap by at least `min_iou`."""
+    object_groups, detection_groups = objects.images, detections.images
+    if same_class:
+        object_groups = object_groups << 32 | objects.classes
+        detection_groups = detection_groups << 32 | detections.classes
+    by_group = np.argsort(object_groups, kind="stable")
+    sorted_groups = object_groups[by_group]
+    starts = np.searchsorted(sorted_groups, detection_groups)
+    counts = np.searchsorted(sorted_groups, detection_groups, side="right") - starts
+
+    cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS_AT_ONCE)) + 1
+    parts = []
+    for chunk in np.split(np.arange(len(counts)), cuts):
+        repeats = counts[chunk]
+        rows = np.repeat(chunk, repeats)
+        within_group = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
+        columns = by_group[starts[rows] + within_group]
+        ious = _paired_iou(detections.boxes[rows], objects.boxes[columns], objects.crowd[columns])
+        parts.append(Overlaps(rows, columns, ious).where(ious >= min_iou))
+    return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _paired_iou(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+    """(N, 4), (N, 4) -> (N,). Against a crowd it is the share of the detection that lies inside, as in COCO."""
+    common = _area(np.maximum(found[:, :2], labelled[:, :2]), np.minimum(found[:, 2:], labelled[:, 2:]))
+    found_area = _area(found[:, :2], found[:, 2:])
+    union = np.where(crowd, found_area, found_area + _area(labelled[:, :2], labelled[:, 2:]) - common)
+    return np.divide(common, union, out=np.zeros_like(common), where=common > 0)
+
+
+def _area(top_left: np.ndarray, bottom_right: np.ndarray) -> np.ndarray:
+    sides = np.maximum(bottom_right - top_left, 0)
+    return sides[:, 0] * sides[:, 1]
+
+
+def match_voc(objects: Objects, detections: Detections, thresholds: np.ndarray) -> np.ndarray:
+    """(T, N) matchings. A detection may only take the object it overlaps most, and the best-scored one gets it."""
+    nearest = find_overlaps(objects, detections, thresholds.min(), same_class=True).best()
+    matches = np.full((len(thresholds), len(detections.scores)), UNMATCHED)
+    for matching, threshold in zip(matches, thresholds, strict=True):
+        close = nearest.where(nearest.ious > threshold)
+        granted = objects.ignored[close.objects]
+        granted[np.unique(close.objects, return_index=True)[1]] = True
+        matching[close.detections[granted]] = close.objects[granted]
+    return matches
+
+
+def match_coco(objects: Objects, detections: Detections) -> np.ndarray:
+    """(N,) matching at IoU 0.5. By falling score, each detection takes the best object that is still free."""
+    pairs = find_overlaps(objects, detections, MATCH_IOU, same_class=True)
+    pairs = pairs.where(np.lexsort((-pairs.objects, -pairs.ious, objects.ignored[pairs.objects], pairs.detections)))
+    matching = [UNMATCHED] * len(detections.scores)
+    free, crowd = [True] * len(objects.crowd), objects.crowd.tolist()
+    for detection, candidate in zip(pairs.detections.tolist(), pairs.objects.tolist(), strict=True):
+        if matching[detection] == UNMATCHED and free[candidate]:
+            matching[detection] = candidate
+            free[candidate] = crowd[candidate]
+    return np.array(matching, dtype=np.int64)
+
+
+def hits_and_false_alarms(objects: Objects, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two masks of the shape of `matches`."""
+    counted = np.append(~objects.ignored, False)  # UNMATCHED indexes the last entry
+    return counted[matches], matches == UNMATCHED

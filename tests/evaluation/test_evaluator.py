@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from multiscaledet import load_dataset, score_detections
+from multiscaledet.evaluation import evaluator as evaluator_module
+from multiscaledet.evaluation.evaluator import DetectionEvaluator
+
+FOUND = [[(0, 0.9, 10.3, 10.1, 60.7, 58.2), (1, 0.7, 0, 0, 30, 30)], [(1, 0.6, 100, 100, 300, 290)], []]
+
+
+@pytest.fixture
+def evaluator(write_coco):
+    root = write_coco([(4, 3, [10, 10, 50, 50]), (5, 7, [100, 100, 200, 200]), (6, 7, [5, 5, 9, 9])], [4, 5, 6])
+    return DetectionEvaluator(load_dataset(root, require_images=False), "val")
+
+
+def test_written_detections_have_the_users_ids_and_score_the_same(evaluator, evaluate, tmp_path):
+    results = evaluate(evaluator, FOUND)
+    assert results["per_class"]["cat"]["AP50"] == 100
+    assert results["per_class"]["dog"]["recall"] == 50
+    path = tmp_path / "detections.json"
+    evaluator.write_detections(path)
+    assert [(e["image_id"], e["category_id"]) for e in json.loads(path.read_text())] == [(4, 3), (4, 7), (5, 7)]
+    assert score_detections(evaluator.dataset.root, path) == json.loads(json.dumps(results, allow_nan=False))
+
+
+def test_an_evaluation_starts_afresh(evaluator, evaluate):
+    evaluate(evaluator, FOUND)
+    assert evaluate(evaluator, [[], [], []])["AP"] == 0
+
+
+def test_an_image_cannot_be_dropped(evaluator, evaluate):
+    with pytest.raises(RuntimeError, match="2 of the 3 images"):
+        evaluate(evaluator, FOUND[:2])
+
+
+def test_nan_from_a_diverged_model_is_left_out(evaluator, evaluate):
+    assert evaluate(evaluator, [*FOUND[:2], [(0, float("nan"), 0, 0, 9, 9)]]) == evaluate(evaluator, FOUND)
+
+
+def test_ranks_are_merged_in_any_order_and_repeats_count_once(evaluator, evaluate, monkeypatch):
+    alone = evaluate(evaluator, FOUND)
+    monkeypatch.setattr(evaluator_module.comm, "gather", lambda rows, dst: [{2: rows[2], 0: rows[0]}, rows])
+    assert evaluate(evaluator, FOUND) == alone
+    monkeypatch.setattr(evaluator_module.comm, "is_main_process", lambda: False)
+    assert evaluate(evaluator, FOUND) == {}
