@@ -11,7 +11,6 @@ from pycocotools.cocoeval import COCOeval
 from multiscaledet import load_dataset, score_detections
 from multiscaledet.evaluation import matching
 from multiscaledet.evaluation.scoring import Scoring
-from multiscaledet.evaluation.tables import Detections
 
 IMAGES, CLASSES = 6, 3
 
@@ -34,7 +33,8 @@ def test_voc_scores_equal_voc_eval(seed, write_voc, tmp_path, monkeypatch):
     monkeypatch.setattr(np, "bool", bool, raising=False)  # older Detectron2 uses this alias, which NumPy 1.24 lacks
     monkeypatch.setattr(matching, "_PAIRS_AT_ONCE", 50)
     rng, objects, difficult, found = random_scene(seed)
-    scores = (rng.permutation(len(found)) + 1) / len(found)  # distinct: voc_eval's sort is not stable
+    tied = seed % 2
+    scores = np.round((rng.permutation(len(found)) + 1) / len(found), 1 if tied else 6)
     labels = [
         (f"i{i}", f"c{c}", [x + 1, y + 1, x + w, y + h], hard)
         for (i, c, x, y, w, h), hard in zip(objects, difficult, strict=True)
@@ -59,10 +59,11 @@ def test_voc_scores_equal_voc_eval(seed, write_voc, tmp_path, monkeypatch):
         ranked = np.sort(scores[np.array(found)[:, 1] == index])[::-1]
         f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
         last = np.count_nonzero(ranked >= 0.5) - 1
-        expected |= {"precision": precision[last], "recall": recall[last], "F1": f1[last], "best_F1": f1.max()}
+        best = max(f1[np.count_nonzero(ranked >= score) - 1] for score in ranked)
+        expected |= {"precision": precision[last], "recall": recall[last], "F1": f1[last], "best_F1": best}
         ours = results["per_class"][name]
         assert {key: ours[key] / 100 for key in expected} == pytest.approx(expected, abs=1e-7)
-        assert f1[ranked.tolist().index(ours["best_threshold"])] == pytest.approx(f1.max())
+        assert f1[np.count_nonzero(ranked >= ours["best_threshold"]) - 1] == pytest.approx(best)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -92,7 +93,7 @@ def test_coco_scores_and_matching_equal_pycocotools(seed, write_coco, write_resu
     rows = [
         (order.index(ids[i]), c, s, x, y, x + w, y + h) for (i, c, x, y, w, h), s in zip(found, scores, strict=True)
     ]
-    scoring = Scoring(dataset, "val", Detections.from_rows(np.array(rows)))
+    scoring = Scoring(dataset, "val", np.array(rows))
     for cell in peer.evalImgs:
         if cell and cell["aRng"] == peer.params.areaRng[0]:
             here = scoring.detections.images == order.index(cell["image_id"])

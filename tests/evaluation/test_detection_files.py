@@ -108,8 +108,8 @@ def test_the_split_is_the_one_the_detections_are_on(write_coco, write_results):
 
 
 def test_splits_that_share_ids_are_not_guessed_between(write_coco, write_results):
-    write_coco([(1, 1, BOX)], {1: "a.png"}, {0: "dog", 1: "cat"}, split="test")
-    root = write_coco([(1, 3, BOX)], {1: "a.png"})
+    write_coco([(1, 1, BOX)], {1: "a.png"}, {0: "dog", 1: "cat"}, split="test", with_images=True)
+    root = write_coco([(1, 3, BOX)], {1: "a.png"}, with_images=True)
     path = write_results([(1, 1, BOX, 0.9)])
     with pytest.raises(InputError, match="name the split"):
         score_detections(root, path)

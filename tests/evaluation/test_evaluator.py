@@ -45,3 +45,13 @@ def test_ranks_are_merged_in_any_order_and_repeats_count_once(evaluator, evaluat
     assert evaluate(evaluator, FOUND) == alone
     monkeypatch.setattr(evaluator_module.comm, "is_main_process", lambda: False)
     assert evaluate(evaluator, FOUND) == {}
+
+
+def test_voc_detections_with_equal_scores_score_the_same_when_written(write_voc, evaluate, tmp_path):
+    images = [f"{number:06d}" for number in range(40)]
+    root = write_voc([(image, "cat", [11, 11, 60, 60], 0) for image in images], images)
+    evaluator = DetectionEvaluator(load_dataset(root, require_images=False), "test")
+    found = [[(0, (n * k) % 3 / 4, 10, 10, 60, 30 + (7 * n + 11 * k) % 50) for k in range(4)] for n in range(40)]
+    results = evaluate(evaluator, found)
+    evaluator.write_detections(tmp_path / "detections.json")
+    assert score_detections(root, tmp_path / "detections.json") == results

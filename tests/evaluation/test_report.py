@@ -9,7 +9,6 @@ from multiscaledet.evaluation.diagnosis import Outcome, diagnose
 from multiscaledet.evaluation.evaluator import DetectionEvaluator
 from multiscaledet.evaluation.history import history_charts
 from multiscaledet.evaluation.scoring import Scoring
-from multiscaledet.evaluation.tables import Detections
 
 BOX = [0, 0, 50, 50]
 
@@ -82,7 +81,7 @@ def test_kinds_of_error_and_confusions(write_coco):
         (Outcome.IGNORED, 1, [10, 210, 30, 230]),
     ]
     rows = [(0, index, 1 - rank / 100, *box) for rank, (_, index, box) in enumerate(found)]
-    scoring = Scoring(dataset, "val", Detections.from_rows(np.array([*rows, (0, 1, 0.1, 200, 0, 250, 50)])))
+    scoring = Scoring(dataset, "val", np.array([*rows, (0, 1, 0.1, 200, 0, 250, 50)]))
     diagnosis = diagnose(scoring.objects, scoring.detections, scoring.matching, 0.5, image_count=1)
     assert diagnosis.outcomes.tolist() == [outcome for outcome, _, _ in found]
     assert diagnosis.missed.tolist() == [False, True, True, False]

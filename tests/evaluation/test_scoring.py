@@ -10,7 +10,6 @@ from multiscaledet import load_dataset, score_detections
 from multiscaledet.evaluation.curves import Curve
 from multiscaledet.evaluation.scoring import Scoring
 from multiscaledet.evaluation.summary import format_results
-from multiscaledet.evaluation.tables import Detections
 
 BOX = [10, 10, 50, 50]
 CROWDED = [[20 * (n % 20), 20 * (n // 20), 15, 15] for n in range(300)]
@@ -48,7 +47,7 @@ def test_perfect_detections_on_a_crowded_voc_image(write_voc, write_results):
 def test_official_coco_keeps_its_cap(write_coco):
     dataset = load_dataset(write_coco([(1, 3, box) for box in CROWDED]), require_images=False)
     rows = np.array([(0, 0, 0.9, *box) for box in dataset.splits["val"].boxes])
-    results = Scoring(replace(dataset, is_official_coco=True), "val", Detections.from_rows(rows)).results
+    results = Scoring(replace(dataset, is_official_coco=True), "val", rows).results
     assert results["AP"] == pytest.approx(100 * 34 / 101)  # recall 1/3 reaches 34 of the 101 points
     assert "100 detections" in results["protocol"]
 
@@ -79,8 +78,10 @@ def test_curve_by_hand():
 
 def test_voc2007_test(shared):
     results = score_detections(shared / "data/scoring/voc2007-test", shared / "data/scoring/voc2007-test-yolov3")
-    keys = ("AP50", "AP50_all_point", "AP75", "AP", "precision", "recall", "F1", "LAMR")
-    assert pick(results, *keys) == pytest.approx([67.748, 69.676, 28.040, 33.868, 78.90, 59.91, 67.49, 23.65], abs=0.02)
+    keys = ("AP50", "AP50_all_point", "AP", "precision", "recall", "F1", "LAMR")
+    assert pick(results, *keys) == pytest.approx([67.748, 69.676, 33.868, 78.90, 59.91, 67.49, 23.65], abs=0.02)
+    # NumPy's order of equal scores depends on the CPU: it gives 28.040 with AVX-512 and 28.090 with AVX2.
+    assert results["AP75"] == pytest.approx(28.040, abs=0.06)
     assert "11-point" in format_results(results)
 
 

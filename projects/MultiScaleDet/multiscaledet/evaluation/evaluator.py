@@ -14,7 +14,7 @@ from detectron2.utils import comm
 from multiscaledet.data.dataset import Dataset
 from multiscaledet.evaluation.report import write_report
 from multiscaledet.evaluation.scoring import Scoring
-from multiscaledet.evaluation.tables import Detections, to_xywh
+from multiscaledet.evaluation.tables import to_xywh
 
 logger = logging.getLogger(__name__)
 
@@ -45,23 +45,24 @@ class DetectionEvaluator(DatasetEvaluator):
         image_count = len(self.dataset.splits[self.split])
         if len(by_image) != image_count:
             raise RuntimeError(f"Only {len(by_image)} of the {image_count} images of {self.split} were evaluated")
-        rows = np.concatenate([np.empty((0, 7)), *by_image.values()])
+        rows = np.concatenate([np.empty((0, 7)), *(by_image[image] for image in range(image_count))])
         finite = np.isfinite(rows).all(axis=1)
         if not finite.all():
             logger.warning("Left out %d detections that hold NaN or infinity", np.count_nonzero(~finite))
-        self._scoring = Scoring(self.dataset, self.split, Detections.from_rows(rows[finite]))
+        self._detections = rows[finite]
+        self._scoring = Scoring(self.dataset, self.split, self._detections)
         return self._scoring.results
 
     def write_detections(self, path: str | Path) -> None:
         """The last evaluation's detections as COCO results, with the data's own ids."""
-        found, records = self._scoring.detections, self._scoring.records
+        found, records = self._detections, self._scoring.records
         category_ids = self.dataset.category_ids_of(self.split)
         # Ids can repeat between splits, and the path then tells the images apart.
         images = [
             {"image_id": image_id, "file_name": os.path.relpath(file_name, self.dataset.root)}
             for image_id, file_name in zip(records.image_ids, records.file_names, strict=True)
         ]
-        columns = (found.images, found.classes, to_xywh(found.boxes), found.scores)
+        columns = (*found[:, :2].T.astype(int), to_xywh(found[:, 3:]), found[:, 2])
         entries = [
             {**images[image], "category_id": category_ids[index], "bbox": box, "score": score}
             for image, index, box, score in zip(*(column.tolist() for column in columns), strict=True)

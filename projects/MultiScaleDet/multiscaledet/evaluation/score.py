@@ -9,7 +9,6 @@ from multiscaledet.errors import InputError
 from multiscaledet.evaluation.detection_files import ImageKey, read_detections
 from multiscaledet.evaluation.image_lookup import ELSEWHERE, ImageLookup
 from multiscaledet.evaluation.scoring import Scoring
-from multiscaledet.evaluation.tables import Detections
 
 
 def score_detections(data: str | Path, detections: str | Path, split: str | None = None) -> dict[str, Any]:
@@ -31,11 +30,12 @@ def score_detections(data: str | Path, detections: str | Path, split: str | None
     rows = found.rows
     rows[:, 0] = lookup.positions_in(split)[rows[:, 0].astype(int)]
     rows[:, 1] = found.class_indices(dataset, split)[rows[:, 1].astype(int)]
-    return Scoring(dataset, split, Detections.from_rows(rows[rows[:, 0] != ELSEWHERE])).results
+    return Scoring(dataset, split, rows[rows[:, 0] != ELSEWHERE]).results
 
 
 def _means_held_out(dataset: Dataset, split: str | None, keys: list[ImageKey]) -> bool:
     """Whether the detections may be on the validation images that training holds out when the data has none."""
-    if "val" in dataset.splits or len(dataset.splits.get("train", ())) < 2:
+    train = dataset.splits.get("train")
+    if "val" in dataset.splits or train is None or len(train) < 2 or not len(train.boxes):
         return False
     return split == "val" if split else bool(keys) and all(key.file_name for key in keys)

@@ -8,7 +8,7 @@ from multiscaledet.data.dataset import Dataset
 from multiscaledet.evaluation.coco_ap import OFFICIAL_MAX_DETECTIONS, coco_ap
 from multiscaledet.evaluation.curves import Curve
 from multiscaledet.evaluation.matching import MATCH_IOU, hits_and_false_alarms, match_coco, match_voc
-from multiscaledet.evaluation.tables import Detections, Objects
+from multiscaledet.evaluation.tables import Detections, Objects, rows_by_class
 
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
 F1_SCORE_THRESHOLD = 0.5
@@ -20,11 +20,13 @@ _ALL_POINT_KEYS = ("AP_all_point", "AP50_all_point", "AP75_all_point")
 class Scoring:
     """Detections matched to a split's objects: `results`, and the matching and curves that the report draws."""
 
-    def __init__(self, dataset: Dataset, split: str, detections: Detections) -> None:
+    def __init__(self, dataset: Dataset, split: str, found: np.ndarray) -> None:
+        """`found` is (N, 7): position in the split, class, score, x1, y1, x2, y2."""
+        self.is_voc, class_count = dataset.format == "voc", len(dataset.class_names)
+        detections = Detections.from_rows(found, voc_ties=self.is_voc)
         self.dataset, self.split, self.detections = dataset, split, detections
         self.records = dataset.splits[split]
         self.objects = objects = Objects.from_records(self.records)
-        self.is_voc = dataset.format == "voc"
         # (T, N): VOC's AP needs every IoU threshold; COCO's comes from the library.
         matches = (
             match_voc(objects, detections, IOU_THRESHOLDS) if self.is_voc else match_coco(objects, detections)[None]
@@ -32,10 +34,8 @@ class Scoring:
         self.matching = matches[0]
         self._hit, self._false_alarm = hits_and_false_alarms(objects, matches)
 
-        class_count = len(dataset.class_names)
         object_counts = np.bincount(objects.classes[~objects.ignored], minlength=class_count).tolist()
-        detection_counts = np.bincount(detections.classes, minlength=class_count)
-        class_rows = np.split(np.argsort(detections.classes, kind="stable"), detection_counts.cumsum()[:-1])
+        class_rows = rows_by_class(detections.classes, class_count)
         size_ap = coco_ap(objects, detections, self.records.image_ids, class_count, capped=dataset.is_official_coco)
 
         self.curves: dict[str, Curve] = {}  # at IoU 0.5, for the classes that have objects
