@@ -66,6 +66,12 @@ def test_other_spellings_score_the_same(entry, write_coco, write_results):
     assert score_detections(write_coco([(1, 3, BOX)]), write_results([entry]))["AP"] == 100
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_saved_on_windows(encoding, write_coco, tmp_path):
+    (tmp_path / "found.json").write_text(json.dumps([GOOD], indent=1), encoding=encoding, newline="\r\n")
+    assert score_detections(write_coco([(1, 3, BOX)]), tmp_path / "found.json")["AP"] == 100
+
+
 def test_a_voc_id_may_be_a_number(write_voc, write_results):
     root = write_voc([("000001", "cat", [11, 11, 60, 60], 0)])
     assert score_detections(root, write_results([(1, 0, BOX, 0.9)]))["AP"] == 100

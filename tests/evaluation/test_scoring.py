@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from multiscaledet import load_dataset, score_detections
+from multiscaledet import InputError, load_dataset, score_detections
 from multiscaledet.evaluation.curves import Curve
 from multiscaledet.evaluation.scoring import Scoring
 from multiscaledet.evaluation.summary import format_results
@@ -42,6 +42,12 @@ def test_perfect_detections_on_a_crowded_voc_image(write_voc, write_results):
     root = write_voc([("000001", "cat", [x + 1, y + 1, x + w, y + h], 0) for x, y, w, h in CROWDED])
     results = score_detections(root, write_results([("000001", 0, box, 0.9) for box in CROWDED]))
     assert pick(results, "AP", "AP_all_point", "APs", "F1", "LAMR") == [100, 100, 100, 100, 0]
+
+
+def test_an_overcrowded_image_is_refused(write_coco):
+    dataset = load_dataset(write_coco([(1, 3, box) for box in CROWDED]), require_images=False)
+    with pytest.raises(InputError, match=r"val1\.png: 300 objects x 400,000 detections"):
+        Scoring(dataset, "val", np.zeros((400_000, 7)))
 
 
 def test_official_coco_keeps_its_cap(write_coco):

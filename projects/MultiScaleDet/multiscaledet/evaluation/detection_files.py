@@ -71,17 +71,17 @@ def some_of(names: Iterable[object]) -> str:
     return ", ".join(texts[:5]) + (f" and {len(texts) - 5:,} more" if len(texts) > 5 else "")
 
 
-def _read_text(path: Path) -> str:
+def _read_bytes(path: Path) -> bytes:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: cannot be read: {error}") from error
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def _read_coco_results(path: Path) -> DetectionFile:
-    text = _read_text(path)
+    content = _read_bytes(path)
     try:
-        entries = json.loads(text)
+        entries = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is cut off or is not JSON: {error}") from error
     if not isinstance(entries, list):
@@ -141,7 +141,7 @@ def _class_files(folder: Path, class_names: Sequence[str]) -> dict[int, Path]:
 
 def _read_class_file(path: Path, class_index: int, images: dict[str, int]) -> np.ndarray:
     """The file's rows. Image ids that are new are added to `images`."""
-    lines = _read_text(path).splitlines()
+    lines = _read_bytes(path).decode("utf-8-sig", errors="replace").splitlines()
 
     def refuse(index: int, cause: str) -> NoReturn:
         raise InputError(f"{path}: line {index + 1} {cause}: {lines[index]!r:.200}")

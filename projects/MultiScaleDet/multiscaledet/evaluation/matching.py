@@ -32,7 +32,7 @@ class Overlaps(NamedTuple):
 
 
 def find_overlaps(objects: Objects, detections: Detections, min_iou: float, *, same_class: bool) -> Overlaps:
-    """All pairs on one image that overlap by at least `min_iou`."""
+    """All pairs on one image that overlap by at least `min_iou`, which is above 0."""
     object_groups, detection_groups = objects.images, detections.images
     if same_class:
         object_groups = object_groups << 32 | objects.classes
@@ -43,12 +43,16 @@ def find_overlaps(objects: Objects, detections: Detections, min_iou: float, *, s
     counts = np.searchsorted(sorted_groups, detection_groups, side="right") - starts
 
     cuts = np.flatnonzero(np.diff(np.cumsum(counts) // _PAIRS_AT_ONCE)) + 1
+    found, labelled = detections.boxes.T.copy(), objects.boxes.T.copy()
     parts = []
     for chunk in np.split(np.arange(len(counts)), cuts):
         repeats = counts[chunk]
         rows = np.repeat(chunk, repeats)
         within_group = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         columns = by_group[starts[rows] + within_group]
+        for low, high in ((0, 2), (1, 3)):  # most pairs do not touch, which one axis at a time shows cheaply
+            touch = (found[low][rows] < labelled[high][columns]) & (labelled[low][columns] < found[high][rows])
+            rows, columns = rows[touch], columns[touch]
         ious = _paired_iou(detections.boxes[rows], objects.boxes[columns], objects.crowd[columns])
         parts.append(Overlaps(rows, columns, ious).where(ious >= min_iou))
     return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))

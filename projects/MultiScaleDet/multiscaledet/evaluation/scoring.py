@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from multiscaledet.data.dataset import Dataset
+from multiscaledet.errors import InputError
 from multiscaledet.evaluation.coco_ap import OFFICIAL_MAX_DETECTIONS, coco_ap
 from multiscaledet.evaluation.curves import Curve
 from multiscaledet.evaluation.matching import MATCH_IOU, hits_and_false_alarms, match_coco, match_voc
@@ -12,6 +13,7 @@ from multiscaledet.evaluation.tables import Detections, Objects, rows_by_class
 
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
 F1_SCORE_THRESHOLD = 0.5
+MAX_PAIRS_PER_IMAGE = 10**8  # objects x detections; the COCO library holds an IoU for each pair
 SIZE_KEYS = ("APs", "APm", "APl")
 _COMMON_KEYS = ("AP", "AP50", "AP75", *SIZE_KEYS, "F1", "LAMR", "precision", "recall")
 _ALL_POINT_KEYS = ("AP_all_point", "AP50_all_point", "AP75_all_point")
@@ -27,6 +29,7 @@ class Scoring:
         self.dataset, self.split, self.detections = dataset, split, detections
         self.records = dataset.splits[split]
         self.objects = objects = Objects.from_records(self.records)
+        self._refuse_overcrowding()
         # (T, N): VOC's AP needs every IoU threshold; COCO's comes from the library.
         matches = (
             match_voc(objects, detections, IOU_THRESHOLDS) if self.is_voc else match_coco(objects, detections)[None]
@@ -61,6 +64,16 @@ class Scoring:
             "detections": len(detections.scores),
             "per_class": per_class,
         }
+
+    def _refuse_overcrowding(self) -> None:
+        object_counts = self.records.box_counts
+        detection_counts = np.bincount(self.detections.images, minlength=len(object_counts))
+        image = (object_counts * detection_counts).argmax()
+        if object_counts[image] * detection_counts[image] > MAX_PAIRS_PER_IMAGE:
+            raise InputError(
+                f"{self.records.file_names[image]}: {object_counts[image]:,} objects x {detection_counts[image]:,} "
+                f"detections is more than the limit of {MAX_PAIRS_PER_IMAGE:,} pairs an image"
+            )
 
     def _curves(self, rows: np.ndarray | slice, object_count: int) -> list[Curve]:
         """One for each IoU threshold that was matched."""
