@@ -26,7 +26,7 @@ class Assembler:
         self._counts: list[int] = []
         self._classes = array("q")
         self._numbers = array("d")  # 7 a box
-        self._first: dict[tuple[str, str], tuple[str, int]] = {}
+        self._first: dict[str, tuple[str, int, tuple[str, ...]]] = {}  # source, hash of the boxes, splits
 
     def add_all(self, images: Iterable[LabelledImage], *, needs_size: bool = False) -> None:
         for image in images:
@@ -41,16 +41,15 @@ class Assembler:
                 self.images.append(image._replace(boxes=[]))
 
     def _is_repeat(self, image: LabelledImage) -> bool:
-        key, content = (image.split, image.path), hash(frozenset(image.boxes))
-        if key not in self._first:
-            self._first[key] = image.source, content
-            return False
-        first_source, first_content = self._first[key]
-        if content == first_content:
+        """Within its split. Two sets of boxes for one image are refused in any splits: one belongs to another."""
+        content = hash(frozenset(image.boxes))
+        source, first_content, splits = self._first.get(_identity(image), (image.source, content, ()))
+        self._first[_identity(image)] = source, first_content, tuple({*splits, image.split})
+        if content != first_content:
+            self.findings.refuse(image.source, f"labels the same image as {source}, with other boxes")
+        elif image.split in splits:
             self.findings.mend(image.source, "repeated images read once")
-        else:
-            self.findings.refuse(image.source, f"labels the same image as {first_source}, with other boxes")
-        return True
+        return image.split in splits
 
     def _header(self, image: LabelledImage, required: bool) -> ImageHeader | None:
         """An image that is there is asked even when scoring, so that scoring and training see the same boxes."""
@@ -59,7 +58,7 @@ class Assembler:
                 return read_header(image.path, verify=self.require_images)
             source, cause = image.source, "its image is not found"
         except ImageError as error:
-            source, cause = image.path.removeprefix(self.folder.absolute("")), error.cause
+            source, cause = self.folder.relative(image.path), error.cause
         if not required:
             return ImageHeader(round(image.stated_size[0]), round(image.stated_size[1]), 1)
         self.findings.refuse(source, cause)
@@ -80,7 +79,7 @@ class Assembler:
         corners = np.sort(corners, axis=1)
         reach = np.zeros((len(sources), 2))
         np.maximum.at(reach, owners, corners[:, 1])
-        if not fractions and len(corners) and 0 < reach.max() <= 1:
+        if not fractions and 0 < reach.max() <= 1:
             self.findings.refuse(sources[owners[0]], "every box lies within one pixel; this format counts in pixels")
         stated = np.array([image.stated_size for image in self.images])
         frames = choose_frames(np.array(self._headers), stated, reach, sources, self.findings)
@@ -118,7 +117,7 @@ class Assembler:
         for image in self.images:
             image_id = image.image_id
             if uses[image.split, str(image_id)] > 1:
-                image_id = image.path.removeprefix(self.folder.absolute(""))
+                image_id = self.folder.relative(image.path)
                 self.findings.mend(image.source, "images that share an id, given their paths as ids")
             ids.append(json.dumps(image_id).encode())
         return np.array(ids)
@@ -127,8 +126,7 @@ class Assembler:
         """Split -> path -> position. A shared image stays in the later split, unless that would leave no training."""
         members: dict[str, dict[str, int]] = {split: {} for split in SPLITS}
         for index, image in enumerate(self.images):
-            # Without its image, a name such as 1.jpg does not tell which file is meant.
-            members[image.split][image.path if image.found else image.source] = index
+            members[image.split][_identity(image)] = index
         for loser, keeper in (("train", "test"), ("train", "val"), ("val", "test")):
             shared = [path for path in members[loser] if path in members[keeper]]
             if loser == "train" and len(shared) == len(members[loser]):
@@ -137,3 +135,8 @@ class Assembler:
                 source = self.images[members[loser].pop(path)].source
                 self.findings.mend(source, f"images taken out of {loser} because they are also in {keeper}")
         return members
+
+
+def _identity(image: LabelledImage) -> str:
+    """Without the image, a name such as 1.jpg does not tell which file is meant."""
+    return image.path if image.found else image.source

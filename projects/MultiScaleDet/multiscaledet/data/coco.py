@@ -9,12 +9,14 @@ from posixpath import basename
 from typing import Any
 
 from multiscaledet.data.folder import Folder, split_of
-from multiscaledet.data.labels import Box, Findings, LabelledImage, to_flag, to_number, to_size
+from multiscaledet.data.labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
 from multiscaledet.data.records import UserId
 
 Entry = dict[str, Any]
+Boxes = dict[str, list[Box]]  # by image key
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
+_OFFICIAL_NAME = re.compile(r"\d{12}\.jpg$")
 _LABEL_NAME = re.compile(r"instances|annotation|coco|label|^(train|val|valid|test|result)\.json", re.IGNORECASE)
 
 
@@ -40,18 +42,34 @@ class CocoReader:
             return
         split = split_of(path) or "train"
         if split == "test" and not content.get("annotations"):
-            self.findings.mend(path, "test splits left out that have no labels")
+            self.findings.mend(path, NO_TEST_LABELS)
             return
         images, annotations = _entries(content, "images"), _entries(content, "annotations")
         names = self._read_categories(_entries(content, "categories"), annotations, split, path)
-        self.is_official |= len(names) == 80 and (names.get("1"), names.get("90")) == ("person", "toothbrush")
+        if len(names) == 80 and (names.get("1"), names.get("90")) == ("person", "toothbrush"):
+            self.is_official = all(_OFFICIAL_NAME.search(_file_name(image)) for image in images)
 
         by_id: dict[str, Entry] = {}
         for image in images:
             first = by_id.setdefault(_key(image, "id"), image)
             if _file_name(first) != _file_name(image):
                 self.findings.refuse(path, f"{_file_name(first)} and {_file_name(image)} share the id {image['id']}")
-        boxes: dict[str, list[Box]] = {key: [] for key in by_id}
+        boxes = self._read_annotations(annotations, {key: [] for key in by_id}, names, path)
+        sizes = {key: to_size(image.get("width"), image.get("height")) for key, image in by_id.items()}
+        if _are_corners(boxes, sizes):
+            raise ValueError("its boxes look like [x1, y1, x2, y2], but COCO's are [x, y, width, height]")
+
+        for key, image in by_id.items():
+            written = _file_name(image)
+            source = f"{path} ({written or f'image {key}'})"
+            with self.findings.reading(source):
+                found = self.folder.find_image(written, path)
+                place = found or self.folder.absolute(written or key)
+                yield LabelledImage(
+                    split, source, place, bool(found), _user_id(image["id"]), sizes[key], boxes.pop(key)
+                )
+
+    def _read_annotations(self, annotations: list[Entry], boxes: Boxes, names: dict[str, str], path: str) -> Boxes:
         annotations.reverse()
         while annotations:  # each is freed as it is read
             annotation = annotations.pop()
@@ -65,15 +83,7 @@ class CocoReader:
                     boxes[image_key].append(_read_box(annotation, names[category_key]))
             except ValueError as error:
                 self.findings.refuse(f"{path} (annotation {annotation.get('id', 'without an id')})", str(error))
-
-        for key, image in by_id.items():
-            written = _file_name(image)
-            source = f"{path} ({written or f'image {key}'})"
-            with self.findings.reading(source):
-                found = self.folder.find_image(written, path)
-                expected = found or self.folder.absolute(written or key)
-                size = to_size(image.get("width"), image.get("height"))
-                yield LabelledImage(split, source, expected, bool(found), _user_id(image["id"]), size, boxes.pop(key))
+        return boxes
 
     def _read_categories(self, categories: list[Entry], annotations: list[Entry], split: str, path: str) -> dict:
         """Category key -> class name."""
@@ -104,7 +114,7 @@ def _parse(path: Path) -> Any:
     data = path.read_bytes()
     try:
         return json.loads(data, object_hook=_drop_outline)
-    except (json.JSONDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         if _LABEL_NAME.search(path.name) or b'"images"' in data or b'"annotations"' in data:
             raise ValueError(f"not valid JSON ({error})") from None
         return None  # such as the JSON lines of a run's metrics
@@ -156,12 +166,26 @@ def _read_box(annotation: Entry, name: str) -> Box:
     return name, x, y, x2, y2, to_flag(annotation.get("iscrowd"), "iscrowd"), False, area
 
 
+def _are_corners(boxes: Boxes, sizes: dict[str, tuple[float, float]]) -> bool:
+    """Corners read as sizes make every width exceed its x, and carry many boxes well past the edge."""
+    spills = []
+    for key, (width, height) in sizes.items():
+        for _, x1, y1, x2, y2, *_ in boxes[key]:
+            if x2 < 2 * x1 or y2 < 2 * y1:
+                return False
+            spills.append(width > 0 and (x2 > 1.1 * width or y2 > 1.1 * height))
+    return sum(spills) >= max(5, len(spills) / 4)
+
+
 def _box_of_outline(outline: Any) -> list[float]:
-    if isinstance(outline, dict) and {"size", "counts"} <= set(outline):
+    if isinstance(outline, dict):
         from pycocotools import mask
 
-        encoded = mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
-        return mask.toBbox(encoded).tolist()
+        try:
+            encoded = mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
+            return mask.toBbox(encoded).tolist()
+        except (KeyError, IndexError, TypeError, OverflowError):
+            raise ValueError("has no bbox, and its segmentation is not a run-length mask") from None
     parts = [part if isinstance(part, list) else [part] for part in outline] if isinstance(outline, list) else []
     values = [to_number(value, "segmentation") for part in parts for value in part]
     if len(values) < 4:

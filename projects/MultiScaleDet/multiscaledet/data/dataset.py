@@ -1,7 +1,9 @@
 """Reading a labelled folder, whatever its format and layout."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from multiscaledet.data.assemble import Assembler
@@ -9,8 +11,9 @@ from multiscaledet.data.coco import CocoReader
 from multiscaledet.data.folder import SPLITS, Folder
 from multiscaledet.data.labels import Findings
 from multiscaledet.data.records import Dataset, UserId
-from multiscaledet.data.voc import holds_voc, read_voc
-from multiscaledet.data.yolo import YoloReader, find_name_lists, find_yaml
+from multiscaledet.data.voc import read_voc
+from multiscaledet.data.yolo import YoloReader
+from multiscaledet.data.yolo_names import find_name_lists, find_yaml, read_descriptions
 from multiscaledet.errors import InputError
 
 __all__ = ["Dataset", "load_dataset"]
@@ -23,24 +26,31 @@ def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True) -
     """
     path = Path(os.path.abspath(os.path.expanduser(root)))  # noqa: PTH100, PTH111 (links keep their names)
     folder, chosen = _open_folder(path)
-    assembler = Assembler(folder, Findings(), require_images)
+    refusals = Findings()
+    for load in _loaders(folder, chosen):
+        assembler = Assembler(folder, Findings(), require_images)
+        if dataset := load(assembler):
+            assembler.findings.raise_refusals(path)
+            return replace(dataset, root=path)
+        refusals.refused |= assembler.findings.refused
+    refusals.raise_refusals(path)
+    raise InputError(
+        f"{path}: no labelled images found. Expected Pascal VOC (an XML file an image), COCO (a JSON file with "
+        "images, annotations and categories) or YOLO (a text file an image, and data.yaml or classes.txt)"
+    )
+
+
+def _loaders(folder: Folder, chosen: str | None) -> list[Callable[[Assembler], Dataset | None]]:
+    """The formats to try. The first that labels any image is the data's."""
     if chosen:
-        dataset = _load_coco(assembler, [chosen]) if path.suffix.lower() == ".json" else _load_yolo(assembler, [chosen])
-    elif folder.ending_in(".txt") and (descriptions := find_yaml(folder)):
-        dataset = _load_yolo(assembler, descriptions)
-    elif holds_voc(folder):
-        dataset = _load_voc(assembler)
-    else:
-        dataset = _load_coco(assembler, folder.ending_in(".json"))
-        if dataset is None and (descriptions := find_yaml(folder) or find_name_lists(folder)):
-            dataset = _load_yolo(assembler, descriptions)
-    assembler.findings.raise_refusals(path)
-    if dataset is None:
-        raise InputError(
-            f"{path}: no labelled images found. Expected Pascal VOC (an XML file for each image), COCO (a JSON file "
-            "with images, annotations and categories) or YOLO (a text file for each image, and data.yaml or classes.txt)"
-        )
-    return replace(dataset, root=path)
+        return [partial(_load_coco if chosen.lower().endswith(".json") else _load_yolo, files=[chosen])]
+    coco = partial(_load_coco, files=folder.ending_in(".json"))
+    mostly_xml = 2 * len(folder.ending_in(".xml")) >= len(folder.images)
+    return [
+        partial(_load_yolo, files=find_yaml(folder)),
+        *((_load_voc, coco) if mostly_xml else (coco, _load_voc)),
+        partial(_load_yolo, files=find_name_lists(folder)),
+    ]
 
 
 def _open_folder(path: Path) -> tuple[Folder, str | None]:
@@ -72,15 +82,18 @@ def _load_voc(assembler: Assembler) -> Dataset | None:
     return _build(assembler, "voc", {name: index for index, name in enumerate(sorted(assembler.seen_names))})
 
 
-def _load_yolo(assembler: Assembler, descriptions: list[str]) -> Dataset | None:
-    description = min(descriptions, key=lambda path: (path.count("/"), Path(path).stem != "data", path))
-    if len(descriptions) > 1:
-        assembler.findings.mend(description, "chosen among several files with class names")
-    reader = YoloReader(assembler.folder, assembler.findings, description)
-    assembler.add_all(reader.read(), needs_size=True)
+def _load_yolo(assembler: Assembler, files: list[str]) -> Dataset | None:
+    if not files:
+        return None
+    descriptions = read_descriptions(assembler.folder, files, assembler.findings)
+    if descriptions:
+        assembler.add_all(YoloReader(assembler.folder, assembler.findings, descriptions).read(), needs_size=True)
     ids: dict[str, UserId] = {}
-    for index, name in enumerate(reader.class_names):
-        ids.setdefault(name, index)
+    first_free = 0
+    for description in descriptions:
+        for index, name in enumerate(description.names):
+            ids.setdefault(name, first_free + index)
+        first_free += len(description.names)
     return _build(assembler, "yolo", ids)
 
 

@@ -17,8 +17,8 @@ _SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval", "dev"), "val"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
-# Copies and masks that tools leave beside the data, under the same names as the images.
-_SKIPPED_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "segmentationclass", "segmentationobject"}
+# System folders, and masks that have the same names as the images.
+_SKIPPED_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "lost+found", "segmentationclass", "segmentationobject"}
 _IMAGE_FOLDERS = ("", "jpegimages", "images", "image", "imgs", "img", "data")
 
 
@@ -68,13 +68,17 @@ class Folder:
         with os.scandir(real) as entries:
             visible = [entry for entry in entries if not entry.name.startswith(".")]
         for entry in visible:
-            if not entry.is_dir():
+            if entry.is_file():
                 self.files.append(prefix + entry.name)
-            elif entry.name.lower() not in _SKIPPED_FOLDERS and os.access(entry, os.R_OK):
+            elif entry.is_dir() and entry.name.lower() not in _SKIPPED_FOLDERS:
                 self._list(f"{prefix}{entry.name}/", ancestors | {real})
 
     def absolute(self, path: str) -> str:
         return self._prefix + path
+
+    def relative(self, path: str) -> str:
+        """A path outside the folder stays absolute."""
+        return path.removeprefix(self._prefix)
 
     def ending_in(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
@@ -109,21 +113,18 @@ class Folder:
 
     def _candidates(self, key: str, label_file: str) -> list[str]:
         index, endings = self._images_by_tail, tails(key)
-        split = split_of(label_file)
+        split, places = split_of(label_file), _image_places(fold(dirname(label_file)))
+        keeps_apart = split and (split in self._splits_with_folders or split_of(dirname(label_file)))
         for tail in endings:
-            found = next(filter(None, (index.get(place + tail) for place in _places_near(label_file))), None)
+            found = next(filter(None, (index.get(place + tail) for place in places)), None)
             found = found or index.get(tail, [])
-            if split and split in self._splits_with_folders and not split_of(dirname(tail)):
+            if keeps_apart and not split_of(dirname(tail)):
                 # A missing val/1.jpg is not train/1.jpg.
                 own = [path for path in found if split_of(dirname(path)) == split]
                 found = own or [path for path in found if split_of(dirname(path)) is None]
             if found:
                 return found
         return []
-
-
-def _places_near(label_file: str) -> tuple[str, ...]:
-    return _image_places(fold(dirname(label_file)))
 
 
 @lru_cache(maxsize=256)

@@ -46,12 +46,13 @@ def choose_frames(
 
     differs = has_size & (np.abs(stated - sizes) > 1).any(1)
     swapped = (stated == sizes[:, ::-1]).all(1)
-    harmless = differs & (~reach.any(1) | (swapped & fits(sizes)))
+    lost_turn = (differs & swapped & ~fits(sizes)).any()  # photos were labelled upright, then lost their EXIF data
+    harmless = differs & (~reach.any(1) | (swapped & ~lost_turn))
     open_question = differs & ~harmless
     scales = sizes / np.where(has_size[:, None], stated, 1)
     resized = open_question & fits(stated) & ~fits(sizes) & ~swapped
     misstated = open_question & fits(sizes) & ~fits(stated)
-    either = open_question & fits(sizes) & fits(stated)
+    either = open_question & fits(sizes) & fits(stated) & ~swapped
     if resized.any() and not misstated.any():
         resized |= either
     elif misstated.any() and not resized.any():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from multiscaledet.errors import InputError
 
@@ -18,6 +18,7 @@ IMAGE_SUFFIXES = (
 )
 MAX_PIXELS = 160_000_000
 _JPEG = ("JPEG", "MPO")
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # EXIF orientation -> OpenCV's flip code
 _ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 
 # Pillow warns from 89 million pixels on; MAX_PIXELS is the limit here.
@@ -31,9 +32,11 @@ class ImageHeader(NamedTuple):
 
 
 class ImageError(InputError):
-    def __init__(self, path: str, cause: str) -> None:
-        super().__init__(path, cause)
-        self.cause = cause
+    """Its arguments are the path and the cause."""
+
+    @property
+    def cause(self) -> str:
+        return self.args[-1]
 
     def __str__(self) -> str:
         return ": ".join(self.args)
@@ -46,14 +49,16 @@ def read_image(source: Mapping[str, Any] | str | os.PathLike[str]) -> np.ndarray
     record = source if isinstance(source, Mapping) else {"file_name": source}
     path, upright = os.fspath(record["file_name"]), not record.get("ignore_exif")
     with _open(path) as image:
+        orientation = _orientation(image) if upright else 1
+        pixels = None
+        # OpenCV is quicker than Pillow, but would fill a cut-off JPEG with grey.
         if image.format in _JPEG and image.mode != "CMYK" and _ends_properly(image, path):
-            flags = cv2.IMREAD_COLOR | (0 if upright and _orientation(image) > 1 else cv2.IMREAD_IGNORE_ORIENTATION)
-            pixels = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-            if pixels is not None:
-                return pixels
-        if upright and _orientation(image) > 1:
-            ImageOps.exif_transpose(image, in_place=True)
-        return cv2.cvtColor(_to_rgb(image), cv2.COLOR_RGB2BGR)
+            pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+        if pixels is None:
+            pixels = cv2.cvtColor(_to_rgb(image), cv2.COLOR_RGB2BGR)
+    if orientation >= 5:
+        pixels = cv2.transpose(pixels)
+    return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
 
 
 def read_header(path: str, *, verify: bool) -> ImageHeader:

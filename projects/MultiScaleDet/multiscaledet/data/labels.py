@@ -12,6 +12,7 @@ from multiscaledet.errors import InputError
 
 MAX_BOXES_PER_IMAGE = 100_000
 MAX_LABEL_BYTES = 64 * 2**20  # a file that labels one image
+NO_TEST_LABELS = "test splits left out that have no labels"
 
 # Class name, x1, y1, x2, y2, iscrowd, difficult, area (0 if not stated). A plain tuple: there are millions.
 Box = tuple[str, float, float, float, float, bool, bool, float]

@@ -15,6 +15,7 @@ logger = logging.getLogger(__name__)
 HELD_OUT_SHARE = 0.1
 HELD_OUT_MOST = 2000
 _HELD_OUT_OF_07_12 = 500
+_MOST_COPIES = 4
 _SEED = 0  # not the run's seed: runs that are compared must be scored on the same images
 _PAPER_SHARES = {"A": 0.1, "B": 0.15, "C": 0.2}  # of val, and of test
 _VOC2007_IDS = frozenset(f"{number:06d}" for number in range(1, 9964))
@@ -63,12 +64,26 @@ def _shuffled(count: int) -> np.ndarray:
     return np.random.RandomState(_SEED).permutation(count)  # the one generator that NumPy keeps the same for ever
 
 
+def _copies(pool: Records) -> list[list[int]]:
+    """Groups that are one photo: Roboflow's augmented a_jpg.rf.HASH.jpg, or a few images with the very same boxes.
+
+    No pixels are read, so scoring without the images holds out the same ones.
+    """
+    named, labelled = defaultdict(list), defaultdict(list)
+    for index, name in enumerate(pool.file_names):
+        if ".rf." in name or not pool.box_counts[index]:
+            named[re.sub(r"\.rf\.\w+\.\w+$", "", name)].append(index)
+        else:
+            labelled[pool.boxes[pool.offsets[index] : pool.offsets[index + 1]].tobytes()].append(index)
+    groups = list(named.values())
+    for group in labelled.values():
+        groups += [group] if len(group) <= _MOST_COPIES else [[index] for index in group]  # more: a fixed camera
+    return sorted(groups) if len(groups) > 1 else [[index] for index in range(len(pool))]
+
+
 def _hold_out(pool: Records, count: int) -> tuple[Records, Records]:
     """Copies of one photo stay together, every class stays in training, and val has a box, as far as can be."""
-    copies = defaultdict(list)
-    for index, name in enumerate(pool.file_names):
-        copies[re.sub(r"\.rf\.\w+\.\w+$", "", name)].append(index)  # Roboflow's augmented copies: a_jpg.rf.HASH.jpg
-    groups = list(copies.values()) if len(copies) > 1 else [[index] for index in range(len(pool))]
+    groups = _copies(pool)
     groups = [groups[index] for index in _shuffled(len(groups))]
 
     remaining = np.bincount(pool.classes)

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from multiscaledet.data.folder import Folder, fold, split_of, tails, without_image_suffix
 from multiscaledet.data.labels import (
+    NO_TEST_LABELS,
     Box,
     Findings,
     LabelledImage,
@@ -22,25 +23,16 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_FILE = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?:main/)?(?P<name>[^/]+)\.txt")
 
 
-def holds_voc(folder: Folder) -> bool:
-    for path in folder.ending_in(".xml"):
-        with Findings().reading(path):
-            if re.search(rb"<annotation[\s>/]", read_label_bytes(folder.absolute(path)).replace(b"\0", b"")):
-                return True
-    return False
-
-
 def read_voc(folder: Folder, findings: Findings) -> Iterator[LabelledImage]:
     used = set()
     for split, path in _assign_splits(folder, findings):
         with findings.reading(path):
             root = _parse(read_label_bytes(folder.absolute(path)))
-            if root.tag != "annotation":
-                if root.find("object") is None:
-                    findings.mend(path, "XML files left out that are not VOC labels")
-                    continue
-                findings.mend(path, "XML files read whose top tag is not <annotation>")
-            boxes = [_read_object(element) for element in root.findall("object")]
+            objects = list(root.iter("object"))
+            if root.tag != "annotation" and not objects:
+                findings.mend(path, "XML files left out that are not VOC labels")
+                continue
+            boxes = [box for element in objects if len(element) for box in _read_object(element)]
             size = root.find("size")
             stated = (0.0, 0.0) if size is None else to_size(size.findtext("width"), size.findtext("height"))
             name = without_image_suffix(path[:-4])
@@ -58,23 +50,31 @@ def _parse(data: bytes) -> ElementTree.Element:
     if b"<!ENTITY" in data.replace(b"\0", b""):
         raise ValueError("declares XML entities, which labels do not need and which are not read")
     try:
-        return ElementTree.fromstring(data.lstrip())
+        root = ElementTree.fromstring(data.lstrip())
     except (ElementTree.ParseError, LookupError) as error:
         raise ValueError(f"not well-formed XML ({error})") from None
+    except ValueError as error:
+        raise ValueError(f"{error}; save it as UTF-8") from None
+    if root.tag != "annotation":  # in a namespace, or in capitals
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2].lower()
+    return root
 
 
-def _read_object(element: ElementTree.Element) -> Box:
+def _read_object(element: ElementTree.Element) -> Iterator[Box]:
     name = (element.findtext("name") or "").strip()
     if not name:
         raise ValueError("an <object> has no <name>")
-    box = element.find("bndbox")  # a direct child: a <part> has a box of its own
-    if box is None:
+    boxes = element.findall("bndbox")  # direct children: a <part> has a box of its own
+    if not boxes:
         raise ValueError(f"the object {name!r} has no <bndbox>")
-    x1, y1, x2, y2 = [to_number(box.findtext(corner), corner) for corner in _CORNERS]
-    # Pixels count from 1 and both ends are inside, so the lower end moves, whichever tag holds it.
-    x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
-    y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
-    return name, x1, y1, x2, y2, False, to_flag(element.findtext("difficult"), "difficult"), 0.0
+    difficult = to_flag(element.findtext("difficult"), "difficult")
+    for box in boxes:
+        x1, y1, x2, y2 = [to_number(box.findtext(corner), corner) for corner in _CORNERS]
+        # Pixels count from 1 and both ends are inside, so the lower end moves, whichever tag holds it.
+        x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
+        y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
+        yield name, x1, y1, x2, y2, False, difficult, 0.0
 
 
 def _find_image(folder: Folder, path: str, filename: str) -> str | None:
@@ -83,7 +83,8 @@ def _find_image(folder: Folder, path: str, filename: str) -> str | None:
         return None
     stem = basename(path)[:-4]
     agrees = without_image_suffix(basename(fold(filename))) == fold(stem)
-    return folder.find_image(tails(filename)[-1] if agrees else stem, path) or folder.find_image(filename, path)
+    near = f"{dirname(path)}/"  # the name of train/test1.xml says nothing of its split
+    return folder.find_image(tails(filename)[-1] if agrees else stem, near) or folder.find_image(filename, near)
 
 
 def _assign_splits(folder: Folder, findings: Findings) -> Iterator[tuple[str, str]]:
@@ -144,7 +145,7 @@ def _read_list(folder: Folder, path: str, by_name: dict[str, list[str]], finding
             if not matches:
                 missing.append(line)
     if missing and not members and split_of(basename(path)) == "test":  # VOC2012's test labels are not public
-        findings.mend(path, "test splits left out that have no labels")
+        findings.mend(path, NO_TEST_LABELS)
     else:
         for line in missing:
             findings.refuse(f"{line}.xml", f"listed in {path}, but not found")

@@ -1,221 +1,191 @@
-"""YOLO: one text file an image, with class names from a YAML file (Ultralytics) or a list (darknet, LabelImg)."""
+"""YOLO: one text file an image, whose boxes are fractions of the image's size."""
 
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache
 from pathlib import Path
-from posixpath import basename, dirname, join, splitext
-from typing import Any
-
-import yaml
+from posixpath import basename, dirname, splitext
 
 from multiscaledet.data.folder import SPLITS, Folder, fold, split_of, tails
-from multiscaledet.data.labels import Box, Findings, LabelledImage, read_label_bytes, read_lines, to_number
+from multiscaledet.data.labels import NO_TEST_LABELS, Box, Findings, LabelledImage, read_lines, to_number
+from multiscaledet.data.yolo_names import Description
 
-_NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", ".names", ".labels")
-_IMAGE_FOLDER = re.compile(r"(.*/)(?:jpeg)?images/")
-_NOT_LABELS = re.compile(r"classes|class_names|labels|readme.*|license|train|val|valid|test")
+_IMAGE_FOLDER = re.compile(r"(.*/)(?:jpeg)?images/", re.IGNORECASE)
+_SPLIT_KEYS = (*SPLITS, "valid", "validation")
 
 
-@dataclass
 class YoloReader:
-    folder: Folder
-    findings: Findings
-    description: str  # the YAML file or the list of names
-    settings: dict[str, Any] = field(default_factory=dict)
-    class_names: list[str] = field(default_factory=list)
+    """Its paths are absolute, because a YAML file may name images outside the folder."""
+
+    def __init__(self, folder: Folder, findings: Findings, descriptions: list[Description]) -> None:
+        self.folder, self.findings, self.descriptions = folder, findings, descriptions
+        self.main = descriptions[0]
+        self._texts = {fold(path): path for path in map(folder.absolute, folder.ending_in(".txt"))}
+        self._description_for = cache(self._nearest_description)
 
     def read(self) -> Iterator[LabelledImage]:
-        """Boxes are fractions of the image's size."""
-        with self.findings.reading(self.description):
-            self._read_description()
-            used: set[str | None] = set()
-            for split, images in self._find_splits().items():
-                labels = [self._find_labels(image) for image in images]
-                used.update(labels)
-                if images and not any(labels):
-                    if split == "test":
-                        self.findings.mend(self.description, "test splits left out that have no labels")
-                    else:
-                        self.findings.refuse(self._shown(images[0]), f"no image of the {split} split has a label file")
-                    continue
-                for image, label in zip(images, labels, strict=True):
-                    source = self._shown(label or image)
-                    if label is None:
-                        self.findings.mend(source, "images without a label file, taken as background")
-                    with self.findings.reading(source):
-                        boxes = self._read_boxes(label) if label else []
-                        yield LabelledImage(split, source, image, True, splitext(basename(image))[0], (0, 0), boxes)
-            self._report_unused(used)
+        used: set[str | None] = set()
+        for split, images in self._find_splits().items():
+            labels = [self._find_labels(image) for image in images]
+            used.update(images, labels)
+            if not images:
+                continue
+            if any(labels):
+                yield from self._read_split(split, images, labels)
+            elif split == "test":
+                self.findings.mend(self.main.path, NO_TEST_LABELS)
+            else:
+                self.findings.refuse(self.folder.relative(images[0]), f"no image of the {split} split has a label file")
+        self._report_unused(used)
 
-    def _shown(self, path: str) -> str:
-        return path.removeprefix(self.folder.absolute(""))
-
-    def _read_description(self) -> None:
-        path = self.folder.absolute(self.description)
-        if self.description.lower().endswith(_NAME_LISTS):
-            self.class_names = list(filter(None, read_lines(path)))
-            return
-        self.settings = _read_yaml(path)
-        names = self.settings.get("names") or [str(n) for n in range(int(to_number(self.settings.get("nc"), "nc")))]
-        if isinstance(names, dict):
-            by_index = {int(to_number(key, "a key of names")): name for key, name in names.items()}
-            if not 0 <= min(by_index) <= max(by_index) < 100_000:
-                raise ValueError("the keys of names are not class numbers")
-            names = [by_index.get(index, str(index)) for index in range(max(by_index) + 1)]
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise ValueError("names is not a list of class names")
-        self.class_names = [name.strip() for name in names]
+    def _read_split(self, split: str, images: list[str], labels: list[str | None]) -> Iterator[LabelledImage]:
+        for image, label in zip(images, labels, strict=True):
+            source = self.folder.relative(label or image)
+            if label is None:
+                self.findings.mend(source, "images without a label file, taken as background")
+            with self.findings.reading(source):
+                boxes = self._read_boxes(label) if label else []
+                yield LabelledImage(split, source, image, True, splitext(basename(image))[0], (0, 0), boxes)
 
     def _find_splits(self) -> dict[str, list[str]]:
-        """Split -> absolute image paths: from the YAML file, else from train.txt and the like, else by folder."""
+        """Split -> images: from the YAML file, else from train.txt and the like, else by the names of the folders."""
         by_folder: dict[str, list[str]] = {}
         for path in self.folder.images:
             by_folder.setdefault(split_of(dirname(path)) or "", []).append(self.folder.absolute(path))
-        stated: dict[str, list[str]] = {}
-        for key, value in self.settings.items():
-            if key.lower() in ("valid", "validation", *SPLITS) and value not in ("", "null", "~"):
-                stated[split_of(key) or key] = list(map(str, value)) if isinstance(value, list) else [str(value)]
-        if not stated:
-            for path in self.folder.ending_in(".txt"):
-                if re.fullmatch(r"(train|val|valid|validation|test)\.txt", basename(path).lower()):
-                    stated.setdefault(split_of(path) or "train", []).append(self.folder.absolute(path))
-        if not stated:
-            # Loose images beside split folders, such as a training plot, count only if their folder has labels.
-            loose = by_folder.pop("", [])
-            labelled = {dirname(image) for image in loose if self._find_labels(image)}
-            by_folder.setdefault("train", []).extend(image for image in loose if dirname(image) in labelled)
-            return by_folder
-        splits = {}
-        for split, entries in stated.items():
-            places = [self._locate(entry) for entry in entries]
-            if all(places):
-                splits[split] = [image for place in places if place for image in self._images_at(place)]
-            elif split in by_folder and not any(places):
-                splits[split] = by_folder[split]
-                self.findings.mend(self.description, f"{split} path not found, so the folders named {split} were read")
-            elif split != "train" and not any(places):  # Roboflow lists all three, whichever there are
-                self.findings.mend(self.description, f"{split} split left out, whose path was not found")
-            else:
-                self.findings.refuse(self.description, f"the {split} path {entries[places.index(None)]} is not found")
-        return splits
+        loose = by_folder.pop("", [])
+        splits = {
+            split: self._stated_split(split, value if isinstance(value, list) else [value], by_folder)
+            for key, value in self.main.settings.items()
+            if key.lower() in _SPLIT_KEYS and value not in ("", "null", "~") and (split := split_of(key))
+        }
+        if not splits:
+            for path in self._texts.values():
+                name = basename(path)[:-4].lower()
+                if name in _SPLIT_KEYS and not self._holds_boxes(path):
+                    splits.setdefault(split_of(name) or name, []).extend(self._images_at(Path(path)))
+        if any(splits.values()):
+            return splits
+        # Images outside the split folders, such as a run's plots, count only if their folder has labels.
+        labelled = {dirname(image) for image in loose if self._find_labels(image)}
+        by_folder.setdefault("train", []).extend(image for image in loose if dirname(image) in labelled)
+        return by_folder
 
-    def _locate(self, entry: str) -> Path | None:
-        """A folder or list that the YAML file names. One in this data set wins over an older copy elsewhere."""
-        home = self.folder.root / dirname(self.description)
-        written = join(str(self.settings.get("path", "")).replace("\\", "/"), entry.replace("\\", "/"))
-        split = split_of("/".join(written.rstrip("/").split("/")[-2:]))
-        inside = [
-            base / tail for tail in tails(written) if not split or split_of(tail) for base in (home, self.folder.root)
-        ]
-        as_written = home / os.path.expanduser(written)  # noqa: PTH111 (Path.expanduser raises for unknown users)
-        return next((Path(os.path.normpath(path)) for path in (*inside, as_written) if path.exists()), None)
+    def _stated_split(self, split: str, entries: list, by_folder: dict[str, list[str]]) -> list[str]:
+        if not all(isinstance(entry, str) for entry in entries):
+            self.findings.refuse(self.main.path, f"{split} is not a path or a list of paths")
+            return []
+        places = [self._locate(entry.replace("\\", "/"), has_split_folders=bool(by_folder)) for entry in entries]
+        if all(places):
+            return [image for place in places if place for image in self._images_at(place)]
+        if split in by_folder and not any(places):
+            self.findings.mend(self.main.path, f"{split} path not found, so the folders named {split} were read")
+        elif split != "train" and not any(places):  # Roboflow lists all three, whichever there are
+            self.findings.mend(self.main.path, f"{split} split left out, whose path was not found")
+        else:
+            self.findings.refuse(self.main.path, f"the {split} path {entries[places.index(None)]} is not found")
+        return by_folder.get(split, [])
+
+    def _locate(self, entry: str, has_split_folders: bool) -> Path | None:
+        """Beside the YAML file, since `path` may name an older copy; else as written; else by the end of the path."""
+        home, base = self.folder.root / dirname(self.main.path), self.main.settings.get("path")
+        written = os.path.join(base.replace("\\", "/") if isinstance(base, str) else "", entry)  # noqa: PTH118
+        needs_split = has_split_folders and split_of("/".join(entry.rstrip("/").split("/")[-2:]))
+        endings = [tail for tail in tails(written) if split_of(tail) or not needs_split]
+        places = [home / tail for tail in tails(entry)[:1]] + [home / os.path.expanduser(written)]  # noqa: PTH111
+        places += [start / tail for tail in endings for start in (home, self.folder.root)]
+        return next((Path(os.path.normpath(place)) for place in places if place.exists()), None)
 
     def _images_at(self, place: Path) -> list[str]:
-        if place.is_dir():
-            folder = Folder(place)
-            return [folder.absolute(path) for path in folder.images]
-        images, source = [], self._shown(str(place))
+        """The images in a folder, or in a list."""
+        images, source = [], self.folder.relative(str(place))
         with self.findings.reading(source):
+            if place.is_dir():
+                folder = Folder(place)
+                return [folder.absolute(path) for path in folder.images]
             for line in filter(None, read_lines(str(place))):
                 as_written = os.path.normpath(place.parent / line)
-                image = self.folder.find_image(line, source) or (as_written if Path(as_written).is_file() else None)
-                if image:
-                    images.append(image)
+                exists = Path(as_written).is_file()
+                inside = exists and self.folder.relative(as_written) != as_written
+                image = as_written if inside else self.folder.find_image(line, source)
+                if image or exists:
+                    images.append(image or as_written)
                 else:
                     self.findings.refuse(line, f"listed in {source}, but not found")
         return images
 
-    @cached_property
-    def _texts(self) -> dict[str, str]:
-        return {fold(path): path for path in map(self.folder.absolute, self.folder.ending_in(".txt"))}
-
     def _find_labels(self, image: str) -> str | None:
         stem = splitext(image)[0]
-        match = _IMAGE_FOLDER.match(stem.lower())
-        stems = [f"{stem[: match.end(1)]}labels/{stem[match.end() :]}"] if match else []
-        stems += [
-            stem,
-            image,
-            *(f"{above}/labels/{basename(stem)}" for above in (dirname(stem), dirname(dirname(stem)))),
-        ]
-        inside = image.startswith(self.folder.absolute(""))
+        match = _IMAGE_FOLDER.match(stem)
+        stems = [f"{match[1]}labels/{stem[match.end() :]}"] if match else []
+        stems += [stem, image, *(f"{up}/labels/{basename(stem)}" for up in (dirname(stem), dirname(dirname(stem))))]
+        outside = self.folder.relative(image) == image
         for path in (f"{stem}.txt" for stem in stems):
-            if fold(path) in self._texts or not inside:
-                if found := path if Path(path).is_file() else self._texts.get(fold(path)):
-                    return found
+            listed = self._texts.get(fold(path))
+            if listed == path or ((listed or outside) and Path(path).is_file()):
+                return path
+            if listed:
+                return listed
         return None
 
     def _report_unused(self, used: set[str | None]) -> None:
-        label_folders = {dirname(path) for path in used if path}
-        image_names = {fold(splitext(basename(path))[0]) for path in self.folder.images}
+        label_folders = {dirname(path) for path in self._texts.values() if path in used}
+        spare = [path for path in map(self.folder.absolute, self.folder.images) if path not in used]
+        with_image = set(map(self._find_labels, spare))
         for path in self._texts.values():
-            name = fold(basename(path)[:-4])
-            if path in used or _NOT_LABELS.fullmatch(name):
+            source = self.folder.relative(path)
+            if path in used or not self._holds_boxes(path):
                 continue
-            if name in image_names:
-                self.findings.mend(self._shown(path), "label files left out whose image is in no split")
-            elif dirname(path) in label_folders or "/labels/" in f"/{self._shown(path)}":
-                with Findings().reading(path):  # other text, such as notes, is not a lost label file
-                    if self._read_boxes(path):
-                        self.findings.refuse(self._shown(path), "its image is not found")
+            if path not in with_image and (dirname(path) in label_folders or not label_folders):
+                self.findings.refuse(source, "its image is not found")
+            else:
+                self.findings.mend(source, "label files left out that belong to no image of a split")
+
+    def _holds_boxes(self, path: str) -> bool:
+        """As opposed to notes, or a list of images or classes."""
+        with Findings().reading(path):
+            return bool(self._read_boxes(path))
+        return False
+
+    def _nearest_description(self, directory: str) -> Description:
+        above = [one for one in self.descriptions if f"{directory}/".startswith(f"{self._home_of(one)}/")]
+        return max(above, key=lambda one: len(self._home_of(one)), default=self.main)
+
+    def _home_of(self, description: Description) -> str:
+        return dirname(self.folder.absolute(description.path))
 
     def _read_boxes(self, path: str) -> list[Box]:
-        boxes = []
+        boxes, description = [], self._description_for(dirname(path))
         for number, line in enumerate(read_lines(path), 1):
             if line and not line.startswith("#"):
                 try:
-                    boxes.append(self._read_row(line))
+                    boxes.append(_read_row(line, description))
                 except ValueError as error:
                     raise ValueError(f"line {number}: {error}") from None
         return boxes
 
-    def _read_row(self, line: str) -> Box:
-        fields = line.replace(", ", " ").split()
-        label, *rest = fields if len(fields) > 1 else line.split(",")
-        values = [to_number(value, "a coordinate") for value in rest]
-        if len(values) in (4, 5) or (len(values) > 5 and "kpt_shape" in self.settings):
-            x, y, width, height = values = values[:4]  # then a confidence, a track id or keypoints
-            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon or an oriented box
-            corners = min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
-        else:
-            raise ValueError("a row is a class and x, y, width, height, or a class and a polygon")
-        if max(values) > 1.5 or min(values) < -1:
-            raise ValueError("coordinates must be fractions of the image's size, from 0 to 1, not pixels")
-        return self._class_name(label), *corners, False, False, 0.0
 
-    def _class_name(self, label: str) -> str:
-        if not label.isdecimal() and label in self.class_names:
-            return label
-        index = to_number(label, "the class")
-        if not (index.is_integer() and 0 <= index < len(self.class_names)):
-            raise ValueError(f"class {label} is not among the {len(self.class_names)} of {self.description}")
-        return self.class_names[int(index)]
+def _read_row(line: str, description: Description) -> Box:
+    fields = line.replace(", ", " ").split()
+    label, *rest = fields if len(fields) > 1 else line.split(",")
+    values = [to_number(value, "a coordinate") for value in rest]
+    if len(values) in (4, 5) or (len(values) > 5 and "kpt_shape" in description.settings):
+        x, y, width, height = values = values[:4]  # then a confidence, a track id or keypoints
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    elif len(values) >= 6 and len(values) % 2 == 0:  # a polygon or an oriented box
+        corners = min(values[0::2]), min(values[1::2]), max(values[0::2]), max(values[1::2])
+    else:
+        raise ValueError("a row is a class and x, y, width, height, or a class and a polygon")
+    if max(values) > 1.5 or min(values) < -1:
+        raise ValueError("coordinates must be fractions of the image's size, from 0 to 1, not pixels")
+    return _class_name(label, description), *corners, False, False, 0.0
 
 
-def find_yaml(folder: Folder) -> list[str]:
-    """The YAML files that describe a YOLO data set, as opposed to a model or a run."""
-    found = []
-    for path in folder.ending_in(".yaml", ".yml"):
-        with Findings().reading(path):
-            text = read_label_bytes(folder.absolute(path)).replace(b"\0", b"")
-            if re.search(rb"\bnames['\"]?\s*:", text) or (re.search(rb"\bnc\s*:", text) and b"train:" in text):
-                found.append(path)
-    return found
-
-
-def find_name_lists(folder: Folder) -> list[str]:
-    return folder.ending_in(*_NAME_LISTS)
-
-
-def _read_yaml(path: str) -> dict[str, Any]:
-    try:
-        settings = yaml.load(read_label_bytes(path), yaml.BaseLoader)  # all text: classes named no, on or 007 stay so
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"not valid YAML ({' '.join(str(error).split())})") from None
-    if not isinstance(settings, dict):
-        raise ValueError("not a YAML mapping with names, train and val")
-    return settings
+def _class_name(label: str, description: Description) -> str:
+    names = description.names
+    if not label.isdecimal() and label in names:
+        return label
+    index = to_number(label, "the class")
+    if not (index.is_integer() and 0 <= index < len(names)):
+        raise ValueError(f"class {label} is not among the {len(names)} of {description.path}, which count from 0")
+    return names[int(index)]

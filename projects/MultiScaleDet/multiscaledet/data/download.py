@@ -1,0 +1,149 @@
+"""Downloading VOC 2007, VOC 2012 and COCO 2017: resumable, checksummed, and never over existing files."""
+
+import argparse
+import hashlib
+import logging
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+import zipfile
+from http import HTTPStatus
+from http.client import HTTPException
+from pathlib import Path
+from typing import NamedTuple
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from tqdm import tqdm
+
+from multiscaledet.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_CHUNK = 2**20
+_ATTEMPTS = 5  # in a row that get no further
+_PAUSE_SECONDS = 2
+_VOC = "http://host.robots.ox.ac.uk/pascal/VOC"
+_COCO = "http://images.cocodataset.org"
+
+
+class Archive(NamedTuple):
+    url: str
+    md5: str
+    folder: str  # to unpack in, below the data sets' folder
+
+
+ARCHIVES = {
+    "voc2007": [
+        Archive(f"{_VOC}/voc2007/VOCtrainval_06-Nov-2007.tar", "c52e279531787c972589f7e41ab4ae64", ""),
+        Archive(f"{_VOC}/voc2007/VOCtest_06-Nov-2007.tar", "b6e924de25625d8de591ea690078ad9f", ""),
+    ],
+    "voc2012": [Archive(f"{_VOC}/voc2012/VOCtrainval_11-May-2012.tar", "6cd6e144f989b92b3379bac3b3de84fd", "")],
+    "coco2017": [
+        Archive(f"{_COCO}/annotations/annotations_trainval2017.zip", "f4bbac642086de4f52a3fdda2de5fa2c", "coco"),
+        Archive(f"{_COCO}/zips/val2017.zip", "442b8da7639aecaf257c1dceb8ba8c80", "coco"),
+        Archive(f"{_COCO}/zips/train2017.zip", "cced6f7f71b7629ddf16f17bbcfab6b2", "coco"),
+    ],
+}
+
+
+def install(archive: Archive, root: Path) -> None:
+    """Download and unpack. An archive that the user has put in root/downloads is checked and used."""
+    path = root / "downloads" / archive.url.rpartition("/")[2]
+    done = path.with_name(f"{path.name}.unpacked")
+    if done.exists() and all((root / name).exists() for name in done.read_text().splitlines()):
+        logger.info("%s is already unpacked.", path.name)
+        return
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            _download(archive, path)
+        elif _md5(path) != archive.md5:
+            raise InputError(f"{path}: its MD5 checksum is not {archive.md5}; remove it and try again")
+        files = _unpack(path, root / archive.folder)
+        done.write_text("\n".join(str(file.relative_to(root)) for file in files))
+    except (OSError, tarfile.TarError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _download(archive: Archive, path: Path) -> None:
+    part = path.with_name(f"{path.name}.part")
+    part.touch()
+    failures = furthest = 0
+    while True:
+        try:
+            _append_rest(archive.url, part)
+            break
+        except (OSError, HTTPException) as error:
+            size = part.stat().st_size
+            failures, furthest = (1, size) if size > furthest else (failures + 1, furthest)
+            if failures >= _ATTEMPTS or (isinstance(error, HTTPError) and error.code < 500):
+                raise InputError(
+                    f"{archive.url}: {error}. Run this again to resume, or save the file as {path}"
+                ) from None
+            time.sleep(_PAUSE_SECONDS * failures)
+    if _md5(part) != archive.md5:
+        part.unlink()
+        raise InputError(f"{archive.url}: the download's MD5 checksum is not {archive.md5}, so it was discarded")
+    part.rename(path)
+
+
+def _append_rest(url: str, part: Path) -> None:
+    start = part.stat().st_size
+    try:
+        response = urlopen(Request(url, headers={"Range": f"bytes={start}-"}), timeout=60)
+    except HTTPError as error:
+        if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is left
+            return
+        raise
+    if response.status != HTTPStatus.PARTIAL_CONTENT:  # the server sends it all again
+        start = 0
+    total = None if response.length is None else start + response.length
+    with response, part.open("ab" if start else "wb") as file:
+        with tqdm(desc=part.stem, initial=start, total=total, unit="B", unit_scale=True) as bar:
+            while chunk := response.read1(_CHUNK):
+                bar.update(file.write(chunk))
+        if total and file.tell() < total:
+            raise ConnectionError("the connection closed early")
+
+
+def _md5(path: Path) -> str:
+    digest = hashlib.md5(usedforsecurity=False)
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _unpack(path: Path, target: Path) -> list[Path]:
+    """Files are moved into place whole, so an interruption leaves no half file, and one that is there stays."""
+    logger.info("Unpacking %s into %s", path.name, target)
+    files = []
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        if path.suffix == ".zip":
+            shutil.unpack_archive(path, scratch)
+        else:
+            shutil.unpack_archive(path, scratch, filter="data")
+        for file in filter(Path.is_file, list(Path(scratch).rglob("*"))):
+            files.append(target / file.relative_to(scratch))
+            if not files[-1].exists():
+                files[-1].parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(file, files[-1])
+    return files
+
+
+def main(default_root: Path, argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description="Download and unpack the papers' data sets.")
+    parser.add_argument("names", nargs="+", choices=list(ARCHIVES))
+    root = os.environ.get("DETECTRON2_DATASETS", default_root)
+    parser.add_argument("--root", type=Path, default=root, help="where to put them (default: %(default)s)")
+    args = parser.parse_args(argv)
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    try:
+        for name in args.names:
+            for archive in ARCHIVES[name]:
+                install(archive, args.root.expanduser())
+    except InputError as error:
+        parser.exit(2, f"{error}\n")
