@@ -26,3 +26,10 @@ lint: env
 
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+# An earlier run is moved aside, not lost. Without DATA the config generates scenes.
+quickstart: export QUICKSTART_DATA = $(value DATA)
+quickstart: env
+	@if [ -e output/quickstart ]; then mv -v output/quickstart "output/quickstart-$$(date +%Y%m%d-%H%M%S)"; fi
+	$(BIN)/python train_net.py --config-file configs/quickstart.py "data.root=$$QUICKSTART_DATA"
+	$(BIN)/python scripts/draw_validation.py output/quickstart

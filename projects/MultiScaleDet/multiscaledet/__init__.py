@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from .data.images import read_image
     from .evaluation.score import score_detections
     from .inference.detector import Detector
+    from .modeling.parts import register_part
     from .modeling.yaml_config import add_config
     from .ops.nms import soft_nms
 
@@ -21,6 +22,7 @@ __all__ = [
     "load_config",
     "load_dataset",
     "read_image",
+    "register_part",
     "score_detections",
     "soft_nms",
 ]
@@ -32,6 +34,7 @@ _MODULES = {
     "load_config": ".config",
     "load_dataset": ".data.dataset",
     "read_image": ".data.images",
+    "register_part": ".modeling.parts",
     "score_detections": ".evaluation.score",
     "soft_nms": ".ops.nms",
 }

@@ -1,0 +1,22 @@
+"""Where the images are, and how they are sized. Sizes are [width, height], or the two sides' limits with keep_ratio."""
+
+import os
+from pathlib import Path
+
+DATASETS = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"))
+
+data = dict(root="", protocol="", score_split="val", generated_scenes=0, size=[1333, 800], keep_ratio=True)
+
+augmentation = dict(
+    size="${data.size}",
+    max_size=None,
+    keep_ratio="${data.keep_ratio}",
+    flip=0.5,
+    rotation=0.0,
+    zoom=[1.0, 1.0],
+    mosaic=0.0,
+    color=0.0,
+    plain_ending=0.0,
+)
+
+test = dict(sizes=["${data.size}"], keep_ratio="${data.keep_ratio}", flip=False)

@@ -1,0 +1,38 @@
+"""From a BGR image to a model's input. Training, evaluation and detection all go through here."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+
+MAX_SIDE = 8192
+
+
+def check_size(name: str, size: Sequence[int]) -> None:
+    pair = isinstance(size, list | tuple) and len(size) == 2
+    if not (pair and all(type(side) is int and 16 <= side <= MAX_SIDE for side in size)):
+        raise InputError(f"{name} must be [width, height] in whole pixels from 16 to {MAX_SIDE}, not {size}")
+
+
+def fitted_shape(height: int, width: int, size: Sequence[int], keep_ratio: bool) -> tuple[int, int]:
+    """The height and width that an image gets at `size`.
+
+    That is a [width, height] to stretch to, or with `keep_ratio` the limits of the longer and the shorter side.
+    """
+    if not keep_ratio:
+        return size[1], size[0]
+    scale = min(max(size) / max(height, width), min(size) / min(height, width))
+    return max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1)
+
+
+def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return image if image.shape[:2] == shape else cv2.resize(image, shape[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def to_tensor(image: np.ndarray) -> Tensor:
+    """(H, W, 3) BGR -> (3, H, W) RGB, still channels last in memory."""
+    return torch.from_numpy(cv2.cvtColor(image, cv2.COLOR_BGR2RGB)).permute(2, 0, 1)

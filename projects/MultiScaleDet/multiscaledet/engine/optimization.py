@@ -1,0 +1,73 @@
+"""The optimizer, the learning-rate schedule and averaged weights."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from omegaconf import DictConfig
+
+from ..errors import require_choice
+from ..modeling.base import BaseDetector
+from ..modeling.trunk import TimmPart
+
+_MOST_WARMUP = 0.1  # of a run, however short it is
+
+
+def build_optimizer(settings: DictConfig, model: BaseDetector, batch_size: int) -> torch.optim.Optimizer:
+    """Biases and norms get no weight decay. The rate follows the batch size for SGD, and its root for AdamW."""
+    require_choice("optimizer.name", settings.name, ("sgd", "adamw"))
+    rate = settings.lr * (batch_size / settings.reference_batch_size) ** (1 if settings.name == "sgd" else 0.5)
+    pretrained = {p for part in model.modules() if isinstance(part, TimmPart) for p in part.parameters()}
+    groups = [
+        {
+            "params": [
+                p
+                for p in model.parameters()
+                if p.requires_grad and (p in pretrained, p.dim() > 1) == (in_trunk, decays)
+            ],
+            "initial_lr": rate * (settings.trunk_lr_factor if in_trunk else 1),
+            "weight_decay": settings.weight_decay if decays else 0.0,
+        }
+        for in_trunk in (False, True)
+        for decays in (True, False)
+    ]
+    if settings.name == "sgd":
+        return torch.optim.SGD(groups, lr=rate, momentum=settings.momentum, fused=True)
+    return torch.optim.AdamW(groups, lr=rate, betas=(settings.momentum, 0.999), fused=True)
+
+
+@dataclass
+class Schedule:
+    """Sets the rate from the run's progress, 0 to 1, so one schedule fits any number of steps or minutes."""
+
+    optimizer: torch.optim.Optimizer
+    shape: str  # "cosine", or "steps": a tenth at each of `milestones`
+    milestones: Sequence[float]
+    warmup_iters: int
+
+    def __post_init__(self) -> None:
+        require_choice("schedule.shape", self.shape, ("steps", "cosine"))
+
+    def factor(self, step: int, progress: float) -> float:
+        warmup = min(max((step + 1) / max(self.warmup_iters, 1), progress / _MOST_WARMUP), 1)
+        if self.shape == "steps":
+            return warmup * 0.1 ** sum(progress >= milestone for milestone in self.milestones)
+        return warmup * (0.01 + 0.99 * (1 + math.cos(math.pi * progress)) / 2)
+
+    def apply(self, step: int, progress: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["initial_lr"] * self.factor(step, progress)
+
+
+class AveragedWeights:
+    """A copy of the model whose weights are a moving average, over about the last twentieth of the steps so far."""
+
+    def __init__(self, model: BaseDetector) -> None:
+        self.model = copy.deepcopy(model).eval()
+        self._averages, self._current = ([p for p in m.parameters() if p.requires_grad] for m in (self.model, model))
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        torch._foreach_lerp_(self._averages, self._current, max(20 / (step + 20), 1e-4))

@@ -1,0 +1,55 @@
+"""The device, precision and allocator to run with."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+
+import torch
+
+from .errors import InputError, require_choice
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        return torch.zeros(1, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"the device {name!r} cannot be used: {str(error).splitlines()[0]}") from error
+
+
+def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """ "auto" is bf16 where the hardware computes in it, else fp16 on a GPU and fp32 on a CPU."""
+    require_choice("the precision", precision, ("auto", *_DTYPES))
+    if precision != "auto":
+        return _DTYPES[precision]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)
+
+
+def place(model: torch.nn.Module, device: torch.device) -> None:
+    if device.type == "cpu":
+        keep_freed_memory()
+    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Make glibc reuse large blocks. It would return each feature map to the system and fault it in again.
+
+    This holds for the whole process, so it gives way to any MALLOC_* setting in the environment.
+    """
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

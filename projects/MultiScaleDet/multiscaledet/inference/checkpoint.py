@@ -1,0 +1,94 @@
+"""The checkpoint file: tensors and plain data only. docs/checkpoints.md describes the format."""
+
+import os
+import zipfile
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import InputError
+from ..files import replacing
+from ..modeling.base import BaseDetector
+from ..modeling.parts import build
+
+FORMAT_VERSION = 1
+
+
+class DamagedCheckpoint(InputError):
+    """A file that was cut short or changed."""
+
+
+@dataclass
+class Checkpoint:
+    model: dict[str, Tensor]  # the weights to detect with, under the key that Detectron2's checkpointer reads
+    config: dict[str, Any]  # "model", as `describe` gives it, and "test"
+    class_names: list[str]
+    category_ids: list[int | str]
+    iteration: int = 0  # steps done
+    validation: dict[str, float] | None = None  # of the latest one: "score" and the best "threshold"
+    training: dict[str, Any] | None = None  # all that resuming needs
+
+    def save(self, path: Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **vars(self)}
+        with replacing(path) as partial, partial.open("wb") as file:
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # PyTorch hides a full disk behind an error of its own
+                raise error.__context__ or error from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Checkpoint":
+        return cls.from_content(read_archive(Path(path).expanduser()), path)
+
+    @classmethod
+    def from_content(cls, content: Any, path: str | os.PathLike[str]) -> "Checkpoint":
+        if not isinstance(content, dict) or "format_version" not in content:
+            raise InputError(f"{path}: not a checkpoint that MultiScaleDet trained; it holds no config or class names")
+        if content["format_version"] != FORMAT_VERSION:
+            raise InputError(f"{path}: checkpoint format {content['format_version']} needs a newer MultiScaleDet")
+        if missing := [field.name for field in fields(cls) if field.name not in content]:
+            raise DamagedCheckpoint(f"{path}: the checkpoint has no {', '.join(missing)}")
+        return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+
+def read_archive(path: Path) -> Any:
+    """What `torch.save` wrote, without running any code that the file names."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such checkpoint file")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            changed = archive.testzip()  # PyTorch does not look at the checksums
+    except PermissionError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except Exception as error:
+        raise DamagedCheckpoint(f"{path}: the file is cut short, damaged or not a checkpoint") from error
+    if changed:
+        raise DamagedCheckpoint(f"{path}: the checkpoint is damaged: a checksum does not match")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise InputError(f"{path}: not a checkpoint of tensors and plain data alone, so it was not loaded") from error
+
+
+def build_model(description: dict[str, Any]) -> BaseDetector:
+    model = build(description)
+    if not isinstance(model, BaseDetector):
+        raise InputError(f"the config's model is a {type(model).__name__}, not a detector")
+    return model
+
+
+def load_weights(model: BaseDetector, weights: dict[str, Tensor], path: str | os.PathLike[str]) -> None:
+    """Load all of the model's tensors, or refuse."""
+    own = model.state_dict()
+    unfit = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
+    if unfit:
+        raise InputError(
+            f"{path}: {len(unfit)} tensors, such as {unfit[0]}, do not fit the model; "
+            "give the config and the overrides (trunk=...) that it was trained with"
+        )
+    if broken := [name for name, tensor in weights.items() if not tensor.sum().isfinite()]:
+        raise InputError(f"{path}: the weights hold NaN or infinity, in {broken[0]}")
+    model.load_state_dict(weights)

@@ -1,0 +1,128 @@
+"""The way in for programs: images in, Detectron2 `Instances` out."""
+
+import copy
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import torch
+from detectron2.structures import Instances
+from omegaconf import DictConfig, OmegaConf
+
+from .. import hardware
+from ..config import apply_overrides, plain
+from ..data.images import read_image
+from ..errors import InputError
+from ..modeling.base import BaseDetector
+from ..modeling.parts import describe
+from .checkpoint import Checkpoint, build_model, load_weights
+from .views import Views
+
+logger = logging.getLogger(__name__)
+
+Image = np.ndarray | str | os.PathLike[str]
+PRETRAINED = "pretrained"  # as train.init_checkpoint: the trunk's weights from the model hub
+IMAGES_AT_ONCE = 16
+
+
+class Detector:
+    """Call it on a path or a BGR array, or on a list of them.
+
+    The result has `pred_boxes` in the image's own pixels, `scores` (best first) and `pred_classes`, which index
+    `class_names`. It holds weak detections too; `score_threshold` is the cut that did best on the validation images.
+    """
+
+    def __init__(
+        self,
+        model: BaseDetector,
+        views: Views,
+        class_names: Sequence[str],
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self.model, self.views = model, views
+        self.class_names = list(class_names)
+        self.category_ids: list[int | str] = list(range(len(class_names)))
+        self.score_threshold = 0.5
+        self.device = hardware.choose_device(device)
+        self.dtype = hardware.choose_dtype(precision, self.device)
+        hardware.place(model.eval(), self.device)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        path: str | os.PathLike[str],
+        overrides: Iterable[str] = (),
+        *,
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> "Detector":
+        """`overrides` change the stored `model` and `test` settings, such as "test.flip=true"."""
+        checkpoint = Checkpoint.load(path)
+        cfg = OmegaConf.create({**checkpoint.config, "train": {"device": device, "precision": precision}})
+        apply_overrides(cfg, overrides)
+        return cls._from_settings(OmegaConf.to_container(cfg), checkpoint, path)
+
+    @classmethod
+    def from_config(cls, cfg: DictConfig) -> "Detector":
+        """The config's model, with the checkpoint that `train.init_checkpoint` names, or else untrained."""
+        path = cfg.train.init_checkpoint
+        return cls.with_weights(cfg, None if path in ("", PRETRAINED) else Checkpoint.load(path), path)
+
+    @classmethod
+    def with_weights(cls, cfg: DictConfig, checkpoint: Checkpoint | None, path: str | os.PathLike[str]) -> "Detector":
+        """The config's model, with the weights and classes of the checkpoint that was read from `path`."""
+        if checkpoint is None:
+            logger.warning("This detector is untrained: train.init_checkpoint names no checkpoint file.")
+        else:
+            cfg = copy.deepcopy(cfg)
+            cfg.model.num_classes = len(checkpoint.class_names)
+            cfg.model.nms.top_k = max(cfg.model.nms.top_k, checkpoint.config["model"]["nms"]["top_k"])
+        settings = {"model": describe(cfg.model), "test": plain(cfg.test), "train": plain(cfg.train)}
+        return cls._from_settings(settings, checkpoint, path)
+
+    @classmethod
+    def _from_settings(cls, settings: Any, checkpoint: Checkpoint | None, path: str | os.PathLike[str]) -> "Detector":
+        try:
+            model = build_model(settings["model"])
+        except InputError as error:
+            raise InputError(f"{path}: {error}") if checkpoint else error from None
+        if checkpoint:
+            load_weights(model, checkpoint.model, path)
+        names = checkpoint.class_names if checkpoint else [str(index) for index in range(model.num_classes)]
+        options = {key: settings["train"][key] for key in ("device", "precision")}
+        detector = cls(model, Views(**settings["test"]), names, **options)
+        if checkpoint:
+            detector.category_ids = checkpoint.category_ids
+            if checkpoint.validation:
+                detector.score_threshold = checkpoint.validation["threshold"]
+        return detector
+
+    @overload
+    def __call__(self, images: Image) -> Instances: ...
+    @overload
+    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Instances]: ...
+    @torch.no_grad()
+    def __call__(self, images: Any) -> Instances | list[Instances]:
+        if not isinstance(images, list | tuple):
+            return self([images])[0]
+        found = []
+        for start in range(0, len(images), IMAGES_AT_ONCE):
+            pixels = [_as_pixels(image) for image in images[start : start + IMAGES_AT_ONCE]]
+            with hardware.autocast(self.device, self.dtype):
+                found += self.views.detect(self.model, pixels)
+        return found
+
+
+def _as_pixels(image: Any) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image).expanduser())
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"an image must be a path or a BGR array, not a {type(image).__name__}")
+    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0 or image.dtype != np.uint8:
+        raise InputError(f"an image array must be (height, width, 3) uint8 BGR, not {image.shape} {image.dtype}")
+    return np.ascontiguousarray(image)

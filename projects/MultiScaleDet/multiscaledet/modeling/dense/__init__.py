@@ -1,0 +1,1 @@
+"""One-stage detectors: MFSMNet and its ATSS baseline."""

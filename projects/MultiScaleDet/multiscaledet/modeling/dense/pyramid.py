@@ -1,0 +1,50 @@
+"""The feature pyramid, P3 to P7."""
+
+import torch
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import Backbone
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...ops.convolution import convolve
+from ..layers import Conv
+from ..trunk import Trunk
+
+
+class FeaturePyramid(Backbone):
+    """FPN's top-down sum and smoothing, then `extra_levels` strided convolutions from the top with no ReLU between."""
+
+    def __init__(self, *, trunk: Trunk, channels: int = 256, extra_levels: int = 2) -> None:
+        super().__init__()
+        self.trunk = trunk
+        self.pixel_mean, self.pixel_std = trunk.pixel_mean, trunk.pixel_std
+        shapes = list(trunk.output_shape().values())
+        self.top_stride = shapes[-1].stride
+        strides = [shape.stride for shape in shapes] + [self.top_stride * 2 ** (i + 1) for i in range(extra_levels)]
+        self.shapes = {f"p{s.bit_length() - 1}": ShapeSpec(channels=channels, stride=s) for s in strides}
+        self.lateral = nn.ModuleList(Conv(shape.channels, channels, 1) for shape in shapes)
+        self.smooth = nn.ModuleList(Conv(channels, channels, 3) for _ in shapes)
+        self.extra = nn.ModuleList(Conv(channels, channels, 3, stride=2) for _ in range(extra_levels))
+        for layer in self.modules():
+            if isinstance(layer, Conv):
+                nn.init.xavier_uniform_(layer.weight)
+                layer.bias = nn.Parameter(torch.zeros(channels))
+
+    @property
+    def size_divisibility(self) -> int:
+        return self.top_stride
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self.shapes
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        levels: list[Tensor] = []
+        above = None
+        for x, lateral, smooth in reversed(
+            list(zip(self.trunk(images).values(), self.lateral, self.smooth, strict=True))
+        ):
+            above = convolve(x, lateral, shortcut=None if above is None else F.interpolate(above, scale_factor=2.0))
+            levels.insert(0, smooth(above))
+        for conv in self.extra:
+            levels.append(conv(levels[-1]))
+        return dict(zip(self.shapes, levels, strict=True))

@@ -1,0 +1,87 @@
+"""Stable names for the parts of a model.
+
+A checkpoint describes its model with these names, so loading one can call nothing else, and modules may move.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from omegaconf import DictConfig, OmegaConf
+
+from ..errors import InputError
+from ..ops.nms import Suppression
+from .dense.assigners import ASM, ATSS
+from .dense.detector import DenseDetector
+from .dense.head import ATSSHead
+from .dense.msem import MSEM
+from .dense.pyramid import FeaturePyramid
+from .rcnn.detector import FasterRCNN
+from .rcnn.roi_heads import RegionHeads
+from .rcnn.rpn import ProposalNetwork
+from .trunk import Trunk, trunk_channels
+
+# Names and their arguments are part of the checkpoint format: add to them, and migrate before changing one.
+_PARTS: dict[str, Callable[..., Any]] = {
+    "asm": ASM,
+    "atss": ATSS,
+    "atss_head": ATSSHead,
+    "dense_detector": DenseDetector,
+    "faster_rcnn": FasterRCNN,
+    "feature_pyramid": FeaturePyramid,
+    "msem": MSEM,
+    "proposal_network": ProposalNetwork,
+    "region_heads": RegionHeads,
+    "suppression": Suppression,
+    "trunk": Trunk,
+    "trunk_channels": trunk_channels,
+}
+
+
+def register_part(name: str, part: Callable[..., Any]) -> None:
+    """Let configs and checkpoints use a class or function of your own. Call it before training and before loading."""
+    if _path(_PARTS.get(name, part)) != _path(part):
+        raise InputError(f"the part name {name!r} is taken by {_path(_PARTS[name])}")
+    _PARTS[name] = part
+
+
+def _path(target: Any) -> str:
+    return target if isinstance(target, str) else f"{target.__module__}.{target.__qualname__}"
+
+
+def describe(model: DictConfig) -> dict[str, Any]:
+    """A LazyConfig as plain data, with each call's target replaced by {"part": its name}."""
+    names = {_path(part): name for name, part in _PARTS.items()}
+
+    def convert(node: Any) -> Any:
+        if isinstance(node, list | tuple):
+            return [convert(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        plain = {key: convert(value) for key, value in node.items() if key != "_target_"}
+        if "_target_" not in node:
+            return plain
+        if (path := _path(node["_target_"])) not in names:
+            raise InputError(f"the model uses {path}, which needs a name: call multiscaledet.register_part(name, part)")
+        return {"part": names[path], **plain}
+
+    return convert(OmegaConf.to_container(model, resolve=True))
+
+
+def build(description: Any) -> Any:
+    """Make what `describe` described."""
+    if isinstance(description, list):
+        return [build(item) for item in description]
+    if not isinstance(description, dict):
+        return description
+    arguments = {key: build(value) for key, value in description.items() if key != "part"}
+    if "part" not in description:
+        return arguments
+    name = str(description["part"])
+    if name not in _PARTS:
+        raise InputError(f"unknown model part {name!r}; if it is your own, call multiscaledet.register_part first")
+    try:
+        return _PARTS[name](**arguments)
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError, ArithmeticError) as error:
+        raise InputError(f"the model part {name!r} cannot be built from its settings: {error}") from error

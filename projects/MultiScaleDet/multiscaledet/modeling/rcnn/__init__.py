@@ -1,0 +1,1 @@
+"""The improved Faster R-CNN."""

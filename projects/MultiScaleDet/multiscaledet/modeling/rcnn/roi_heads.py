@@ -1,0 +1,134 @@
+"""The second stage, with random sampling or OHEM. B: images, R: regions an image, C: classes."""
+
+from typing import Any, NamedTuple
+
+import torch
+from detectron2.structures import ImageList, Instances
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ...ops.boxes import clip, decode, take
+from ...ops.nms import EMPTY, Suppression
+from ..batches import Detections, Targets, pad_stack
+from .matching import BoxLoss, match, sample
+from .region_features import region_features
+
+_MAX_CANDIDATES = 8192
+
+
+class Regions(NamedTuple):
+    boxes: Tensor  # (B, R, 4)
+    gt_boxes: Tensor  # (B, R, 4)
+    gt_classes: Tensor  # (B, R), C for background
+    present: Tensor  # (B, R), False in the padding
+
+    def select(self, indices: Tensor, filled: Tensor) -> "Regions":
+        return Regions(*(take(field, indices) for field in self))._replace(present=filled)
+
+
+def hardest(boxes: Tensor, losses: Tensor, count: int, iou_threshold: float = 0.7) -> tuple[Tensor, Tensor]:
+    """OHEM's choice: the `count` highest losses after dropping near copies, as indices and which slots are filled."""
+    indices, kept = Suppression("hard", iou_threshold, count, min_score=0)(boxes, losses)
+    return indices, kept != EMPTY
+
+
+class RegionHeads(nn.Module):
+    """Classifies and refines proposals, training on `regions_per_image` of them.
+
+    They are drawn at random, or with `ohem` they are the hardest of the best `ohem_pool` proposals and the true boxes.
+    """
+
+    def __init__(
+        self,
+        *,
+        trunk: str,
+        num_classes: int,
+        nms: Suppression,
+        box_loss: str = "smooth_l1",
+        ohem: bool = False,
+        ohem_pool: int = 300,
+        regions_per_image: int = 128,
+        score_threshold: float = 0.05,
+    ) -> None:
+        super().__init__()
+        self.features = region_features(trunk)
+        self.cls_score = nn.Linear(self.features.width, num_classes + 1)
+        self.bbox_pred = nn.Linear(self.features.width, 4 * num_classes)
+        for layer, std in ((self.cls_score, 0.01), (self.bbox_pred, 0.001)):
+            nn.init.normal_(layer.weight, std=std)
+            nn.init.zeros_(layer.bias)
+        # The weight brings 1 - DIoU to the scale of smooth L1 on these weighted deltas.
+        self.box_loss = BoxLoss(box_loss, delta_weights=(10.0, 5.0), beta=1.0, diou_weight=10.0)
+        self.num_classes = num_classes
+        self.nms = nms
+        self.ohem, self.ohem_pool = ohem, ohem_pool
+        self.regions_per_image = regions_per_image
+        self.score_threshold = score_threshold
+
+    def predict(self, x: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, R, C + 1) logits and (B, R, C, 4) deltas, in float32."""
+        vectors = self.features(x, boxes).float()
+        with torch.autocast(x.device.type, enabled=False):
+            return self.cls_score(vectors), self.bbox_pred(vectors).unflatten(2, (self.num_classes, 4))
+
+    def label(self, proposals: Detections, targets: Targets) -> Regions:
+        pool = self.ohem_pool if self.ohem else None
+        boxes = torch.cat([proposals.boxes[:, :pool], targets.boxes], dim=1)
+        present = torch.cat([proposals.scores[:, :pool] != EMPTY, targets.present], dim=1)
+        overlap, objects, _ = match(boxes, targets.boxes)
+        gt_classes = take(targets.classes, objects).where(overlap >= 0.5, self.num_classes)
+        return Regions(boxes, take(targets.boxes, objects), gt_classes, present)
+
+    def region_losses(self, x: Tensor, regions: Regions) -> tuple[Tensor, Tensor]:
+        """The class loss and the box loss of each region, (B, R)."""
+        logits, deltas = self.predict(x, regions.boxes)
+        class_loss = F.cross_entropy(logits.flatten(0, 1), regions.gt_classes.flatten(), reduction="none")
+        own_class = regions.gt_classes.clamp(max=self.num_classes - 1)
+        own_deltas = deltas.gather(2, own_class[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
+        positive = regions.present & (regions.gt_classes < self.num_classes)
+        box_loss = self.box_loss(own_deltas, regions.boxes, regions.gt_boxes, positive)
+        return class_loss.view_as(box_loss) * regions.present, box_loss
+
+    @torch.no_grad()
+    def choose(self, x: Tensor, regions: Regions) -> Regions:
+        if self.ohem:
+            losses = torch.add(*self.region_losses(x, regions)).where(regions.present, EMPTY)
+            return regions.select(*hardest(regions.boxes, losses, self.regions_per_image))
+        positive = regions.gt_classes < self.num_classes
+        return regions.select(
+            *sample(positive & regions.present, ~positive & regions.present, self.regions_per_image, 0.25)
+        )
+
+    def losses(self, x: Tensor, proposals: Detections, targets: Targets) -> dict[str, Tensor]:
+        regions = self.choose(x, self.label(proposals, targets))
+        class_loss, box_loss = self.region_losses(x, regions)
+        count = regions.present.sum().clamp(min=1)
+        return {"loss_cls": class_loss.sum() / count, "loss_box": box_loss.sum() / count}
+
+    def candidates(self, x: Tensor, proposals: Detections, sizes: Tensor) -> Detections:
+        logits, deltas = self.predict(x, proposals.boxes)
+        scores = logits.softmax(2)[..., :-1]
+        scores = scores.where((scores > self.score_threshold) & (proposals.scores != EMPTY)[..., None], EMPTY).flatten(
+            1
+        )
+        scores, slots = scores.topk(torch.sym_min(_MAX_CANDIDATES, scores.shape[1]))
+        references = take(proposals.boxes, slots // self.num_classes)
+        boxes = decode(take(deltas.flatten(1, 2), slots), references, self.box_loss.delta_weights)
+        return Detections(clip(boxes, sizes), scores, slots % self.num_classes)
+
+    def forward(
+        self,
+        images: ImageList,
+        features: dict[str, Tensor],
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Any]]:
+        """As Detectron2's `GeneralizedRCNN` calls ROI heads."""
+        (x,) = features.values()
+        scores = pad_stack([image.objectness_logits.sigmoid() for image in proposals], EMPTY)
+        boxes = pad_stack([image.proposal_boxes.tensor for image in proposals], 0)
+        padded = Detections(boxes, scores, torch.zeros_like(scores, dtype=torch.long))
+        if targets is not None:
+            return proposals, self.losses(x, padded, Targets.from_instances(targets, x.device))
+        detections = self.candidates(x, padded, torch.tensor(images.image_sizes, device=x.device)).suppress(self.nms)
+        return detections.to_instances(images.image_sizes, images.image_sizes), {}

@@ -1,0 +1,106 @@
+"""Any timm model as a Detectron2 backbone."""
+
+import difflib
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import timm
+import torch
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import Backbone
+from timm.models import FeatureListNet
+from torch import Tensor, nn
+
+from ..errors import InputError
+from .layers import run_layers
+
+
+def require_timm_name(name: str) -> None:
+    # This also keeps out "hf-hub:" names, with which a checkpoint could start a download.
+    if not timm.is_model(name):
+        near = difflib.get_close_matches(name.partition(".")[0], timm.list_models(), n=1)
+        raise InputError(f"trunk {name!r} is not a timm model" + (f"; did you mean {near[0]}?" if near else ""))
+
+
+@cache
+def trunk_stages(name: str) -> dict[int, dict[str, Any]]:
+    """timm's description of the last feature map at each stride."""
+    require_timm_name(name)
+    try:
+        with torch.device("meta"):
+            model: Any = timm.create_model(name, features_only=True)
+    except RuntimeError as error:
+        raise InputError(f"trunk {name!r} cannot be used: {error}") from error
+    if model.pretrained_cfg.get("fixed_input_size"):
+        raise InputError(f"trunk {name!r} takes one image size only; choose a convolutional one")
+    return {stage["reduction"]: {**stage, "index": index} for index, stage in enumerate(model.feature_info.info)}
+
+
+def trunk_channels(name: str, stride: int = 16) -> int:
+    stages = trunk_stages(name)
+    if stride not in stages:
+        raise InputError(f"trunk {name!r} has no feature map at stride {stride}, only at {sorted(stages)}")
+    return stages[stride]["num_chs"]
+
+
+class TimmPart(nn.Module):
+    """Layers cut from a timm model and kept in `body`. Their batch norms always use the stored statistics."""
+
+    name: str
+    body: Any
+
+    def cut(self, **options: Any) -> nn.Module:
+        """Make `body`, passing `options` to `timm.create_model`."""
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Any:
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
+        return self
+
+
+class Trunk(TimmPart, Backbone):
+    """Gives the maps "stride8", "stride16" and so on. Layers up to `frozen_stride` are not trained."""
+
+    def __init__(self, *, name: str, strides: Sequence[int], frozen_stride: int = 4) -> None:
+        super().__init__()
+        self.name = name
+        self.shapes = {f"stride{s}": ShapeSpec(channels=trunk_channels(name, s), stride=s) for s in strides}
+        self.body = self.cut()
+        # RGB, 0..255
+        self.pixel_mean = [255 * value for value in self.body.pretrained_cfg["mean"]]
+        self.pixel_std = [255 * value for value in self.body.pretrained_cfg["std"]]
+        if stage := trunk_stages(name).get(frozen_stride):
+            self._freeze_through(stage["module"])
+        self.train()
+
+    def cut(self, **options: Any) -> nn.Module:
+        indices = [trunk_stages(self.name)[shape.stride]["index"] for shape in self.shapes.values()]
+        return timm.create_model(self.name, features_only=True, out_indices=indices, **options)
+
+    def _freeze_through(self, last: str) -> None:
+        modules = list(self.body.named_modules())
+        for position, (name, module) in enumerate(modules):
+            if name.replace(".", "_") == last.replace(".", "_"):  # timm flattens some names
+                module.requires_grad_(False)
+                for _, earlier in modules[:position]:
+                    for parameter in earlier.parameters(recurse=False):
+                        parameter.requires_grad_(False)
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return self.shapes
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        if type(self.body) is not FeatureListNet or self.body.concat:
+            return dict(zip(self.shapes, self.body(x), strict=True))
+        maps, stage = [], []
+        for name, layer in self.body.items():
+            stage.append(layer)
+            if name in self.body.return_layers:
+                x = run_layers(stage, x)
+                maps.append(x)
+                stage = []
+        return dict(zip(self.shapes, maps, strict=True))
