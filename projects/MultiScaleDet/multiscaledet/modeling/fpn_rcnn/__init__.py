@@ -1,0 +1,1 @@
+"""Detectron2's Mask and Cascade R-CNN, for comparison."""

@@ -1,0 +1,1 @@
+"""YOLOv4 and YOLOv5-s, for comparison."""
