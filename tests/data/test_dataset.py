@@ -96,8 +96,14 @@ def test_litter_is_ignored(files):
     litter = ["._a.xml", "._a.jpg", ".DS_Store", "__MACOSX/a.xml", ".ipynb_checkpoints/a.xml", "Thumbs.db"]
     files.write(dict.fromkeys(litter, b"\0\5\x16\7"))
     (files.root / "loop").symlink_to(files.root)
-    dataset = files.load({"a.jpg": None, "a.xml": files.xml(CAT), "old.yaml": "names: [cat]\ntrain: gone"})
+    dataset = files.load({"a.jpg": None, "a.xml": files.xml(CAT)})
     assert (files.paths(dataset), dataset.notes) == ({"train": ["a.jpg"]}, [])
+
+
+def test_a_leftover_yaml_file_does_not_hide_voc_labels(files):
+    dataset = files.load({"a.jpg": None, "a.xml": files.xml(CAT), "old.yaml": "names: [cat]\ntrain: gone"})
+    assert dataset.format == "voc"
+    assert dataset.notes[0].endswith("the train path gone is not found (1): old.yaml")
 
 
 def test_a_stray_xml_file_does_not_hide_coco_labels(files):
@@ -105,7 +111,7 @@ def test_a_stray_xml_file_does_not_hide_coco_labels(files):
     assert files.load(images | {"a.xml": files.xml(CAT), "x.json": files.coco(*images)}).format == "coco"
 
 
-def test_mending_is_counted_and_listed(files):
+def test_mending_is_counted_and_listed(files, caplog):
     xml = files.xml(("cat", -5, 9, 70, 28), ("cat", 30, 28, 11, 9), ("cat", 80, 9, 90, 28), ("cat", 11, 60, 30, 70))
     dataset = files.load({"a.jpg": None, "a.xml": xml})
     assert files.boxes(dataset) == [("cat", 0, 8, 64, 28), ("cat", 10, 8, 30, 28)]
@@ -114,6 +120,7 @@ def test_mending_is_counted_and_listed(files):
         "boxes clipped to the image (1): a.xml",
         "boxes dropped that are empty or outside the image (2): a.xml",
     ]
+    assert all(note in caplog.text for note in dataset.notes)
 
 
 def test_too_many_boxes(files, monkeypatch):

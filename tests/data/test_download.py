@@ -14,7 +14,7 @@ from multiscaledet.errors import InputError
 CONTENT = random.Random(0).randbytes(30_000)
 
 
-def tar(name="set/a.bin"):
+def tar(name="VOCdevkit/set/a.bin"):
     buffer, entry = io.BytesIO(), tarfile.TarInfo(name)
     entry.size = len(CONTENT)
     with tarfile.open(fileobj=buffer, mode="w") as archive:

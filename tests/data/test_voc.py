@@ -40,6 +40,13 @@ def test_what_is_left_out_is_told(files):
         files.load(devkit(files, {"val": "d\nx"}))
 
 
+def test_the_devkit_is_read_apart_from_other_data_sets(files):
+    others = {"coco/a.jpg": None, "coco/train.json": files.coco("a.jpg"), "mine/b.jpg": None, "mine/b.xml": files.xml()}
+    dataset = files.load(devkit(files, {"trainval": "a"}, "VOC2007/", "a") | others)
+    assert files.paths(dataset) == {"train": ["VOC2007/JPEGImages/a.jpg"]}
+    assert dataset.notes == ["left out, beside the VOC devkit (2): coco, mine"]
+
+
 def test_two_years_with_the_same_ids(files):
     content = devkit(files, {"trainval": "a", "test": "b"}, "VOCdevkit/VOC2007/", "ab")
     dataset = files.load(content | devkit(files, {"trainval": "a"}, "VOCdevkit/VOC2012/", "a"))

@@ -93,7 +93,10 @@ class CocoReader:
         names: dict[str, str] = {}
         for entry in sorted(categories, key=_id_order):
             key = _key(entry, "id")
-            name = key if entry.get("name") in (None, "") else str(entry["name"]).strip()
+            name = "" if entry.get("name") is None else str(entry["name"]).strip()
+            if not name:
+                name = key
+                self.findings.mend(path, "categories without a name, called by their ids")
             if key not in used and entry.get("supercategory") == "none" and name in parents:
                 continue  # Roboflow lists the project as a category above the real ones
             if names.setdefault(key, name) != name:

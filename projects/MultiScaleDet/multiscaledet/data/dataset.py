@@ -1,6 +1,8 @@
 """Reading a labelled folder, whatever its format and layout."""
 
+import logging
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +20,10 @@ from multiscaledet.errors import InputError
 
 __all__ = ["Dataset", "load_dataset"]
 
+logger = logging.getLogger(__name__)
+
+_DEVKIT_YEAR = re.compile(r"(VOCdevkit/)?VOC20\d\d/")
+
 
 def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True) -> Dataset:
     """Read Pascal VOC, COCO or YOLO labels from a folder, or from one COCO JSON or YOLO YAML file.
@@ -31,7 +37,14 @@ def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True) -
         assembler = Assembler(folder, Findings(), require_images)
         if dataset := load(assembler):
             assembler.findings.raise_refusals(path)
-            return replace(dataset, root=path)
+            passed_over = {
+                f"labels of another format passed over, because: {cause}": files
+                for cause, files in refusals.refused.items()
+            }
+            dataset = replace(dataset, root=path, mended=dataset.mended | passed_over)
+            for note in dataset.notes:
+                logger.warning("%s: %s", path.name, note)
+            return dataset
         refusals.refused |= assembler.findings.refused
     refusals.raise_refusals(path)
     raise InputError(
@@ -44,6 +57,8 @@ def _loaders(folder: Folder, chosen: str | None) -> list[Callable[[Assembler], D
     """The formats to try. The first that labels any image is the data's."""
     if chosen:
         return [partial(_load_coco if chosen.lower().endswith(".json") else _load_yolo, files=[chosen])]
+    if any(_DEVKIT_YEAR.match(path) for path in folder.ending_in(".xml")):
+        return [_load_devkit]
     coco = partial(_load_coco, files=folder.ending_in(".json"))
     mostly_xml = 2 * len(folder.ending_in(".xml")) >= len(folder.images)
     return [
@@ -80,6 +95,15 @@ def _build(assembler: Assembler, label_format: str, ids: dict[str, UserId]) -> D
 def _load_voc(assembler: Assembler) -> Dataset | None:
     assembler.add_all(read_voc(assembler.folder, assembler.findings))
     return _build(assembler, "voc", {name: index for index, name in enumerate(sorted(assembler.seen_names))})
+
+
+def _load_devkit(assembler: Assembler) -> Dataset | None:
+    """VOC2007 and VOC2012 live in a folder of data sets, beside others that are no part of them."""
+    folder = assembler.folder
+    for name in sorted({path.partition("/")[0] for path in folder.images if not _DEVKIT_YEAR.match(path)}):
+        assembler.findings.mend(name, "left out, beside the VOC devkit")
+    folder.keep(_DEVKIT_YEAR)
+    return _load_voc(assembler)
 
 
 def _load_yolo(assembler: Assembler, files: list[str]) -> Dataset | None:

@@ -126,8 +126,10 @@ def _unpack(path: Path, target: Path) -> list[Path]:
             shutil.unpack_archive(path, scratch)
         else:
             shutil.unpack_archive(path, scratch, filter="data")
-        for file in filter(Path.is_file, list(Path(scratch).rglob("*"))):
-            files.append(target / file.relative_to(scratch))
+        devkit = Path(scratch, "VOCdevkit")  # Detectron2 expects VOC2007/ and VOC2012/ without it
+        top = devkit if devkit.is_dir() else Path(scratch)
+        for file in filter(Path.is_file, list(top.rglob("*"))):
+            files.append(target / file.relative_to(top))
             if not files[-1].exists():
                 files[-1].parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(file, files[-1])

@@ -60,6 +60,7 @@ class Folder:
         self.files: list[str] = []
         self._list("", frozenset())
         self.files.sort()
+        self.images = self.ending_in(*IMAGE_SUFFIXES)
 
     def _list(self, prefix: str, ancestors: frozenset[Path]) -> None:
         real = (self.root / prefix).resolve()
@@ -83,9 +84,9 @@ class Folder:
     def ending_in(self, *endings: str) -> list[str]:
         return [path for path in self.files if path.lower().endswith(endings)]
 
-    @cached_property
-    def images(self) -> list[str]:
-        return self.ending_in(*IMAGE_SUFFIXES)
+    def keep(self, pattern: re.Pattern[str]) -> None:
+        """Forget the other files. For use before any image is looked up."""
+        self.files, self.images = (list(filter(pattern.match, paths)) for paths in (self.files, self.images))
 
     @cached_property
     def _images_by_tail(self) -> dict[str, list[str]]:

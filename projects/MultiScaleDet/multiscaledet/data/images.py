@@ -90,7 +90,7 @@ def _orientation(image: Image.Image) -> int:
     # Pillow itself turns a TIFF upright, and would decode a whole PNG in search of late EXIF data.
     if image.format == "TIFF" or "exif" not in image.info:
         return 1
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return int(orientation) if orientation in range(1, 9) else 1
 
 

@@ -68,7 +68,11 @@ class YoloReader:
             return splits
         # Images outside the split folders, such as a run's plots, count only if their folder has labels.
         labelled = {dirname(image) for image in loose if self._find_labels(image)}
-        by_folder.setdefault("train", []).extend(image for image in loose if dirname(image) in labelled)
+        for image in loose:
+            if dirname(image) in labelled:
+                by_folder.setdefault("train", []).append(image)
+            else:
+                self.findings.mend(self.folder.relative(image), "images left out whose folder has no labels")
         return by_folder
 
     def _stated_split(self, split: str, entries: list, by_folder: dict[str, list[str]]) -> list[str]:
@@ -115,12 +119,8 @@ class YoloReader:
         return images
 
     def _find_labels(self, image: str) -> str | None:
-        stem = splitext(image)[0]
-        match = _IMAGE_FOLDER.match(stem)
-        stems = [f"{match[1]}labels/{stem[match.end() :]}"] if match else []
-        stems += [stem, image, *(f"{up}/labels/{basename(stem)}" for up in (dirname(stem), dirname(dirname(stem))))]
         outside = self.folder.relative(image) == image
-        for path in (f"{stem}.txt" for stem in stems):
+        for path in _label_paths(image):
             listed = self._texts.get(fold(path))
             if listed == path or ((listed or outside) and Path(path).is_file()):
                 return path
@@ -163,6 +163,18 @@ class YoloReader:
                 except ValueError as error:
                     raise ValueError(f"line {number}: {error}") from None
         return boxes
+
+
+def _label_paths(image: str) -> Iterator[str]:
+    """Where an image's labels may be, the likeliest first."""
+    stem = splitext(image)[0]
+    if match := _IMAGE_FOLDER.match(stem):
+        yield f"{match[1]}labels/{stem[match.end() :]}.txt"
+    yield from (f"{stem}.txt", f"{image}.txt")
+    parent, name = dirname(stem), f"{basename(stem)}.txt"
+    for labels in ("labels", "annotations"):
+        yield from (f"{parent}/{labels}/{name}", f"{dirname(parent)}/{labels}/{name}")
+        yield from (f"{up}/{labels}/{basename(parent)}/{name}" for up in (dirname(parent), dirname(dirname(parent))))
 
 
 def _read_row(line: str, description: Description) -> Box:
