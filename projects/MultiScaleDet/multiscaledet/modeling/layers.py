@@ -67,14 +67,15 @@ def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
     return pairs if all(_is_frozen_norm(norm) for _, norm in pairs) else None
 
 
-def run_branch(pairs: list[tuple[nn.Conv2d, nn.Module]], x: Tensor, shortcut: Tensor) -> Tensor:
+def run_branch(pairs: list[tuple[nn.Conv2d, nn.Module]], x: Tensor, shortcut: Tensor, spend_shortcut: bool = True) -> Tensor:
     for conv, norm in pairs[:-1]:
         x = convolve(x, conv, norm, relu=True)
-    return convolve(x, *pairs[-1], shortcut=shortcut, relu=True)
+    return convolve(x, *pairs[-1], shortcut=shortcut, spend_shortcut=spend_shortcut, relu=True)
 
 
 def run_layers(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
     """What `nn.Sequential(*layers)(x)` gives."""
+    given = x
     waiting: list[Any] = list(layers)[::-1]
     while waiting:
         layer = waiting.pop()
@@ -85,7 +86,8 @@ def run_layers(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
             relu = waiting.pop() if waiting and type(waiting[-1]) is nn.ReLU else None
             x = convolve(x, layer, norm, relu=relu is not None)
         elif pairs := residual_branch(layer):
-            x = run_branch(pairs, x, x if layer.downsample is None else run_layers([layer.downsample], x))
+            shortcut = x if layer.downsample is None else run_layers([layer.downsample], x)
+            x = run_branch(pairs, x, shortcut, spend_shortcut=shortcut is not given)
         else:
             x = layer(x)
     return x
