@@ -16,7 +16,7 @@ from ..config import load_config, plain, shipped_configs
 from ..errors import InputError
 from .augmentation import Augmentation, Sample
 from .images import read_image
-from .preprocessing import fitted_shape, to_tensor
+from .preprocessing import to_tensor
 from .records import Records
 
 _ORDER, _SIZE, _IMAGE = range(3)  # separate random streams
@@ -76,17 +76,14 @@ class TrainingBatches(torch.utils.data.Dataset):
         members = self.members(step).tolist()
         size = augmentation.draw_size(default_rng([self.seed, _SIZE, step]))
         # Group norm sees the padding, so every process and pass pads to the shape of the whole batch.
-        shapes = [
-            fitted_shape(int(self.records.heights[i]), int(self.records.widths[i]), size, augmentation.keep_ratio)
-            for i in members
-        ]
+        shapes = [augmentation.shape(int(self.records.heights[i]), int(self.records.widths[i]), size) for i in members]
         canvas = np.max(shapes, axis=0).tolist()
         batch = Batch([], {})
         for slot in self.slots:
             rng = default_rng([self.seed, _IMAGE, step, slot])
             others = rng.integers(len(self.records), size=3).tolist() if rng.random() < augmentation.mosaic else []
             files, samples = zip(*(self.read(i, rng, batch.damaged) for i in (members[slot], *others)), strict=True)
-            image, boxes, classes = augmentation(samples, size, rng)
+            image, boxes, classes, _ = augmentation(samples, size, rng)
             instances = Instances(
                 image.shape[:2], gt_boxes=Boxes(torch.tensor(boxes).float()), gt_classes=torch.tensor(classes).long()
             )
@@ -136,13 +133,13 @@ def load_batches(
             iterator._shutdown_workers()  # they ignore the signal that would end them at exit
 
 
-def sample_images(records: Records, count: int) -> list[Sample]:
-    """Images as the recommended recipe trains on them."""
+def sample_images(records: Records, count: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Images as the recommended recipe trains on them, with their boxes and classes."""
     batches = TrainingBatches(
         records, Augmentation(**plain(load_config(shipped_configs() / "custom.py").augmentation)), count, seed=0
     )
     return [
-        Sample(
+        (
             np.ascontiguousarray(item["image"].permute(1, 2, 0).numpy()[..., ::-1]),
             item["instances"].gt_boxes.tensor.numpy(),
             item["instances"].gt_classes.numpy(),

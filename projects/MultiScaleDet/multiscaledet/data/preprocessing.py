@@ -25,8 +25,27 @@ def fitted_shape(height: int, width: int, size: Sequence[int], keep_ratio: bool)
     """
     if not keep_ratio:
         return size[1], size[0]
-    scale = min(max(size) / max(height, width), min(size) / min(height, width))
-    return max(int(height * scale + 0.5), 1), max(int(width * scale + 0.5), 1)
+    # Whole numbers and symbolic min and max: an exported model traces this rule and must round alike.
+    limits = ((max(size), torch.sym_max(height, width)), (min(size), torch.sym_min(height, width)))
+    rows, columns = (
+        torch.sym_max(torch.sym_min(*((2 * side * limit + own) // (2 * own) for limit, own in limits)), 1)
+        for side in (height, width)
+    )
+    return rows, columns
+
+
+def check_tile(name: str, tile: int) -> None:
+    if not (type(tile) is int and (tile == 0 or tile >= 32)):
+        raise InputError(f"{name} must be a whole number of pixels, 32 or more, or 0 for no tiles, not {tile!r}")
+
+
+def tile_shape(height: int, width: int, size: Sequence[int], tile: int) -> tuple[int, int]:
+    """The height and width of an image's tiles: `tile` pixels long, shaped like `size`, and lying as the image does."""
+    if not tile:
+        return height, width
+    short = max(round(tile * min(size) / max(size)), 16)
+    rows, columns = (tile, short) if height > width else (short, tile)
+    return min(rows, height), min(columns, width)
 
 
 def resize(image: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
