@@ -31,7 +31,8 @@ class RegionPyramid(FPN):
         top_down = reversed(self.bottom_up(images).values())
         sums: list[Tensor] = []
         for x, conv in zip(top_down, self.lateral_convs, strict=True):
-            sums.append(convolve(x, conv, shortcut=F.interpolate(sums[-1], scale_factor=2.0) if sums else None))
+            above = F.interpolate(sums[-1], scale_factor=2.0) if sums else None
+            sums.append(convolve(x, conv, shortcut=above, spend_shortcut=True))
         levels = list(map(convolve, sums, self.output_convs))[::-1]
         return dict(zip(STRIDES, levels + self.top_block(levels[-1]), strict=True))
 
