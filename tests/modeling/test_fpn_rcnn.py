@@ -7,11 +7,13 @@ import torch
 from detectron2.config import get_cfg
 from detectron2.modeling import GeneralizedRCNN, build_proposal_generator, build_roi_heads
 from detectron2.modeling.backbone.fpn import FPN, LastLevelMaxPool
+from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from multiscaledet import load_config
 from multiscaledet.inference.checkpoint import build_model
+from multiscaledet.modeling.fpn_rcnn.pooling import Pooler
 from multiscaledet.modeling.parts import describe
 
 NAMES = ["mask_rcnn", "cascade_rcnn"]
@@ -111,6 +113,23 @@ def test_scores_are_not_rounded_under_bf16(name):
     with torch.autocast("cpu", torch.bfloat16):
         scores = small_model(name).eval()(batch())[0]["instances"].scores
     assert len(scores.unique()) == len(scores) > 10
+
+
+@pytest.mark.parametrize("bins", [7, 14])
+def test_pooling_and_its_gradient_are_detectron2s(bins):
+    torch.manual_seed(0)
+    strides, limits = [4, 8, 16, 32], torch.tensor([800.0, 576.0])
+    levels = [torch.rand(3, 2, 576 // s, 800 // s, requires_grad=True) for s in strides]
+    drawn = (torch.rand(300, 2, 2) * 1.2 - 0.1).clamp(0, 1).sort(1).values.mul(limits).flatten(1)
+    awkward = torch.tensor([[0, 0, 800, 576], [0, 9, 800, 10], [799, 575, 800, 576], [8, 8, 8, 40], [4, 4, 60, 60.0]])
+    boxes = [Boxes(drawn), Boxes(torch.empty(0, 4)), Boxes(awkward)]
+    ours = Pooler(bins, strides)(levels, boxes)
+    theirs = ROIPooler(bins, [1 / s for s in strides], 0, "ROIAlignV2")(levels, boxes)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-4)
+    upstream = torch.rand_like(theirs)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y, levels, upstream) for y in (ours, theirs)), rtol=1e-3, atol=1e-3
+    )
 
 
 def test_regions_are_not_rounded_under_bf16():

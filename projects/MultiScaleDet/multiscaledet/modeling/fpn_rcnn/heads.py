@@ -6,7 +6,6 @@ import torch
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.matcher import Matcher
-from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.roi_heads import (
     FastRCNNConvFCHead,
     FastRCNNOutputLayers,
@@ -14,26 +13,17 @@ from detectron2.modeling.roi_heads import (
     StandardROIHeads,
 )
 from detectron2.modeling.roi_heads.cascade_rcnn import CascadeROIHeads
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
+from .pooling import Pooler
 from .pyramid import STRIDES
 
-_LEVELS = list(STRIDES)[:-1]
+_LEVELS = {level: stride for level, stride in STRIDES.items() if level != "p6"}
 _BOX_BINS, _MASK_BINS = 7, 14
 _CASCADE_STAGES = {0.5: (10.0, 5.0), 0.6: (20.0, 10.0), 0.7: (30.0, 15.0)}  # IoU: weights of shifts and log sizes
-
-
-class Pooler(ROIPooler):
-    """Pools in float32: Detectron2 would round the boxes to the features' type."""
-
-    def __init__(self, bins: int) -> None:
-        super().__init__(bins, [1 / STRIDES[level] for level in _LEVELS], 0, "ROIAlignV2")
-
-    def forward(self, x: list[Tensor], box_lists: list[Boxes]) -> Tensor:
-        return super().forward([level.float() for level in x], box_lists)
 
 
 class BoxPredictor(FastRCNNOutputLayers):
@@ -58,8 +48,8 @@ def _common_settings(num_classes: int, regions_per_image: int) -> dict[str, Any]
         num_classes=num_classes,
         batch_size_per_image=regions_per_image,
         positive_fraction=0.25,
-        box_in_features=_LEVELS,
-        box_pooler=Pooler(_BOX_BINS),
+        box_in_features=list(_LEVELS),
+        box_pooler=Pooler(_BOX_BINS, list(_LEVELS.values())),
     )
 
 
@@ -75,8 +65,8 @@ class MaskHeads(StandardROIHeads):
             proposal_matcher=Matcher([0.5], [0, 1]),
             box_head=_box_head(channels, width),
             box_predictor=BoxPredictor(width, num_classes, _CASCADE_STAGES[0.5]),
-            mask_in_features=_LEVELS,
-            mask_pooler=Pooler(_MASK_BINS),
+            mask_in_features=list(_LEVELS),
+            mask_pooler=Pooler(_MASK_BINS, list(_LEVELS.values())),
             mask_head=MaskRCNNConvUpsampleHead(pooled, num_classes=num_classes, conv_dims=[channels] * 5),
         )
 
