@@ -3,4 +3,5 @@
 from ...common.pyramid_rcnn import model
 from ...common.voc2007_recipe import augmentation, data, optimizer, schedule, test, train
 
+data.masks = True
 train.output_dir = "output/improved_faster_rcnn/table4/mask_rcnn"

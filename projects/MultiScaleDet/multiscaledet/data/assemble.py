@@ -12,14 +12,16 @@ from multiscaledet.data.folder import SPLITS, Folder
 from multiscaledet.data.frames import choose_frames
 from multiscaledet.data.images import ImageError, ImageHeader, read_header
 from multiscaledet.data.labels import MAX_BOXES_PER_IMAGE, Findings, LabelledImage
+from multiscaledet.data.masks import NO_MASK, MaskCollector
 from multiscaledet.data.records import Records
 
 
 class Assembler:
     """Takes images one by one, so that only columns of numbers grow with the number of boxes."""
 
-    def __init__(self, folder: Folder, findings: Findings, require_images: bool) -> None:
+    def __init__(self, folder: Folder, findings: Findings, require_images: bool, masks: bool) -> None:
         self.folder, self.findings, self.require_images = folder, findings, require_images
+        self.masks = MaskCollector() if masks else None
         self.images: list[LabelledImage] = []
         self.seen_names: dict[str, int] = {}
         self._headers: list[ImageHeader] = []
@@ -36,9 +38,11 @@ class Assembler:
                 for box in image.boxes:
                     self._classes.append(self.seen_names.setdefault(box[0], len(self.seen_names)))
                     self._numbers.extend(box[1:])
+                if self.masks:
+                    self.masks.add(image.masks or [NO_MASK] * len(image.boxes))
                 self._headers.append(header)
                 self._counts.append(len(image.boxes))
-                self.images.append(image._replace(boxes=[]))
+                self.images.append(image._replace(boxes=[], masks=()))
 
     def _is_repeat(self, image: LabelledImage) -> bool:
         """Within its split. Two sets of boxes for one image are refused in any splits: one belongs to another."""
@@ -107,6 +111,7 @@ class Assembler:
             iscrowd=numbers[kept, 4] > 0,
             difficult=numbers[kept, 5] > 0,
             areas=areas[kept],
+            masks=self.masks.build(frames.scales[owners]).select(kept) if self.masks else None,
         )
         return {split: records.select(members.values()) for split, members in self._disjoint().items() if members}
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from multiscaledet.data.folder import Folder, split_of
 from multiscaledet.data.labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
+from multiscaledet.data.masks import describe_segmentation
 from multiscaledet.data.records import UserId
 
 Entry = dict[str, Any]
@@ -26,6 +27,7 @@ class CocoReader:
 
     folder: Folder
     findings: Findings
+    with_masks: bool
     numbering: dict[str, dict[str, UserId]] = field(default_factory=dict)  # split -> class name -> the user's id
     is_official: bool = False
 
@@ -37,7 +39,7 @@ class CocoReader:
                 yield from self._read_file(path)
 
     def _read_file(self, path: str) -> Iterator[LabelledImage]:
-        content = _parse(Path(self.folder.absolute(path)))
+        content = _parse(Path(self.folder.absolute(path)), self.with_masks)
         if not isinstance(content, dict) or not ("images" in content or {"annotations", "categories"} <= set(content)):
             return
         split = split_of(path) or "train"
@@ -54,7 +56,7 @@ class CocoReader:
             first = by_id.setdefault(_key(image, "id"), image)
             if _file_name(first) != _file_name(image):
                 self.findings.refuse(path, f"{_file_name(first)} and {_file_name(image)} share the id {image['id']}")
-        boxes = self._read_annotations(annotations, {key: [] for key in by_id}, names, path)
+        boxes, masks = self._read_annotations(annotations, by_id, names, path)
         sizes = {key: to_size(image.get("width"), image.get("height")) for key, image in by_id.items()}
         if _are_corners(boxes, sizes):
             raise ValueError("its boxes look like [x1, y1, x2, y2], but COCO's are [x, y, width, height]")
@@ -65,11 +67,14 @@ class CocoReader:
             with self.findings.reading(source):
                 found = self.folder.find_image(written, path)
                 place = found or self.folder.absolute(written or key)
-                yield LabelledImage(
-                    split, source, place, bool(found), _user_id(image["id"]), sizes[key], boxes.pop(key)
-                )
+                labels = boxes.pop(key), masks.pop(key, ())
+                yield LabelledImage(split, source, place, bool(found), _user_id(image["id"]), sizes[key], *labels)
 
-    def _read_annotations(self, annotations: list[Entry], boxes: Boxes, names: dict[str, str], path: str) -> Boxes:
+    def _read_annotations(
+        self, annotations: list[Entry], images: dict[str, Entry], names: dict[str, str], path: str
+    ) -> tuple[Boxes, dict[str, list[bytes]]]:
+        boxes: Boxes = {key: [] for key in images}
+        masks: dict[str, list[bytes]] = {}
         annotations.reverse()
         while annotations:  # each is freed as it is read
             annotation = annotations.pop()
@@ -81,9 +86,11 @@ class CocoReader:
                     self.findings.refuse(path, f"category_id {category_key} is not among its categories")
                 else:
                     boxes[image_key].append(_read_box(annotation, names[category_key]))
+                    if self.with_masks:
+                        masks.setdefault(image_key, []).append(describe_segmentation(annotation.get("segmentation")))
             except ValueError as error:
                 self.findings.refuse(f"{path} (annotation {annotation.get('id', 'without an id')})", str(error))
-        return boxes
+        return boxes, masks
 
     def _read_categories(self, categories: list[Entry], annotations: list[Entry], split: str, path: str) -> dict:
         """Category key -> class name."""
@@ -113,10 +120,10 @@ class CocoReader:
         return [own.get(name, spare + index) for index, name in enumerate(class_names)]
 
 
-def _parse(path: Path) -> Any:
+def _parse(path: Path, with_masks: bool) -> Any:
     data = path.read_bytes()
     try:
-        return json.loads(data, object_hook=_drop_outline)
+        return json.loads(data, object_hook=None if with_masks else _drop_outline)
     except (ValueError, RecursionError) as error:
         if _LABEL_NAME.search(path.name) or b'"images"' in data or b'"annotations"' in data:
             raise ValueError(f"not valid JSON ({error})") from None

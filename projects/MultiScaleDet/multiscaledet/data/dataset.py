@@ -25,16 +25,17 @@ logger = logging.getLogger(__name__)
 _DEVKIT_YEAR = re.compile(r"(VOCdevkit/)?VOC20\d\d/")
 
 
-def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True) -> Dataset:
+def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True, masks: bool = False) -> Dataset:
     """Read Pascal VOC, COCO or YOLO labels from a folder, or from one COCO JSON or YOLO YAML file.
 
     Raises one InputError that names every file that cannot be read rightly. Scoring passes `require_images=False`.
+    With `masks`, the records also carry COCO's segmentations or VOC's SegmentationObject images.
     """
     path = Path(os.path.abspath(os.path.expanduser(root)))  # noqa: PTH100, PTH111 (links keep their names)
     folder, chosen = _open_folder(path)
     refusals = Findings()
     for load in _loaders(folder, chosen):
-        assembler = Assembler(folder, Findings(), require_images)
+        assembler = Assembler(folder, Findings(), require_images, masks)
         if dataset := load(assembler):
             assembler.findings.raise_refusals(path)
             passed_over = {
@@ -93,7 +94,7 @@ def _build(assembler: Assembler, label_format: str, ids: dict[str, UserId]) -> D
 
 
 def _load_voc(assembler: Assembler) -> Dataset | None:
-    assembler.add_all(read_voc(assembler.folder, assembler.findings))
+    assembler.add_all(read_voc(assembler.folder, assembler.findings, bool(assembler.masks)))
     return _build(assembler, "voc", {name: index for index, name in enumerate(sorted(assembler.seen_names))})
 
 
@@ -122,7 +123,7 @@ def _load_yolo(assembler: Assembler, files: list[str]) -> Dataset | None:
 
 
 def _load_coco(assembler: Assembler, files: list[str]) -> Dataset | None:
-    reader = CocoReader(assembler.folder, assembler.findings)
+    reader = CocoReader(assembler.folder, assembler.findings, bool(assembler.masks))
     assembler.add_all(reader.read(files))
     if not assembler.images:
         return None

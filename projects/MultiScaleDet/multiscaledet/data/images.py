@@ -48,7 +48,7 @@ def read_image(source: Mapping[str, Any] | str | os.PathLike[str]) -> np.ndarray
 
     record = source if isinstance(source, Mapping) else {"file_name": source}
     path, upright = os.fspath(record["file_name"]), not record.get("ignore_exif")
-    with _open(path) as image:
+    with open_image(path) as image:
         orientation = _orientation(image) if upright else 1
         pixels = None
         # OpenCV is quicker than Pillow, but would fill a cut-off JPEG with grey.
@@ -63,7 +63,7 @@ def read_image(source: Mapping[str, Any] | str | os.PathLike[str]) -> np.ndarray
 
 def read_header(path: str, *, verify: bool) -> ImageHeader:
     """With `verify`, a file that was cut off is refused. Only one that does not end as it should is decoded."""
-    with _open(path) as image:
+    with open_image(path) as image:
         header = ImageHeader(*image.size, _orientation(image))
         if verify and not _ends_properly(image, path):
             image.load()
@@ -71,7 +71,7 @@ def read_header(path: str, *, verify: bool) -> ImageHeader:
 
 
 @contextmanager
-def _open(path: str) -> Iterator[Image.Image]:
+def open_image(path: str) -> Iterator[Image.Image]:
     too_large = f"larger than the limit of {MAX_PIXELS:,} pixels; cut it into tiles"
     try:
         with Image.open(path) as image:

@@ -1,7 +1,7 @@
 """What a format's reader hands over, and the findings that it collects on the way."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +28,7 @@ class LabelledImage(NamedTuple):
     image_id: UserId
     stated_size: tuple[float, float]  # width, height; 0 if not stated
     boxes: list[Box]
+    masks: Sequence[bytes] = ()  # a description for each box, if they were asked for; see masks.py
 
 
 @dataclass

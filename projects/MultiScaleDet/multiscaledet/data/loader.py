@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 import torch
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import BitMasks, Boxes, Instances
 from numpy.random import Generator, default_rng
 
 from ..config import load_config, plain, shipped_configs
@@ -55,18 +55,23 @@ class TrainingBatches(torch.utils.data.Dataset):
         """The record's file and content, or another's if it cannot be read."""
         for _ in range(_MAX_TRIES):
             record = self.records[index]
+            rows = np.arange(*self.records.offsets[index : index + 2])
+            rows = rows[~self.records.iscrowd[rows]]
             try:
                 image = read_image(record)
+                masks = self._draw_masks(rows, record["file_name"], image)
             except InputError as error:
                 damaged[record["file_name"]] = last_error = str(error)
                 index = int(rng.integers(len(self.records)))
                 continue
-            rows = slice(*self.records.offsets[index : index + 2])
-            single = ~self.records.iscrowd[rows]
-            return record["file_name"], Sample(
-                image, self.records.boxes[rows][single], self.records.classes[rows][single]
-            )
+            return record["file_name"], Sample(image, self.records.boxes[rows], self.records.classes[rows], masks)
         raise InputError(f"{_MAX_TRIES} training images in a row could not be read; the last: {last_error}")
+
+    def _draw_masks(self, rows: np.ndarray, file: str, image: np.ndarray) -> list[np.ndarray | None]:
+        try:
+            return self.records.masks.select(rows).draw(*image.shape[:2]) if self.records.masks else []
+        except ValueError as error:
+            raise InputError(f"{file}: its masks cannot be drawn: {error}") from error
 
     def __getitem__(self, key: tuple[int, float]) -> Batch:
         step, progress = key
@@ -83,10 +88,13 @@ class TrainingBatches(torch.utils.data.Dataset):
             rng = default_rng([self.seed, _IMAGE, step, slot])
             others = rng.integers(len(self.records), size=3).tolist() if rng.random() < augmentation.mosaic else []
             files, samples = zip(*(self.read(i, rng, batch.damaged) for i in (members[slot], *others)), strict=True)
-            image, boxes, classes, _ = augmentation(samples, size, rng)
+            image, boxes, classes, masks = augmentation(samples, size, rng)
             instances = Instances(
                 image.shape[:2], gt_boxes=Boxes(torch.tensor(boxes).float()), gt_classes=torch.tensor(classes).long()
             )
+            if any(mask is not None for mask in masks):  # an empty mask then stands for none
+                empty = np.zeros(image.shape[:2], np.uint8)
+                instances.gt_masks = BitMasks(np.stack([empty if mask is None else mask for mask in masks]))
             batch.inputs.append({"image": to_tensor(image), "instances": instances, "canvas": canvas, "files": files})
         return batch
 

@@ -9,6 +9,8 @@ from typing import Any, overload
 
 import numpy as np
 
+from multiscaledet.data.masks import Masks
+
 Record = dict[str, Any]  # Detectron2's dataset dict
 UserId = int | str
 
@@ -35,6 +37,7 @@ class Records(Sequence[Record]):
     iscrowd: np.ndarray  # (M,) bool
     difficult: np.ndarray  # (M,) bool
     areas: np.ndarray  # (M,) COCO's own where it gives one, else the box's
+    masks: Masks | None = None  # if they were asked for
     offsets: np.ndarray = field(init=False)  # (N + 1,) image i has boxes offsets[i]:offsets[i + 1]
 
     def __post_init__(self) -> None:
@@ -62,6 +65,7 @@ class Records(Sequence[Record]):
         return Records(
             **{name: getattr(self, name)[images] for name in _IMAGE_COLUMNS},
             **{name: getattr(self, name)[boxes] for name in _BOX_COLUMNS},
+            masks=self.masks and self.masks.select(boxes),
         )
 
     def __len__(self) -> int:
@@ -69,7 +73,10 @@ class Records(Sequence[Record]):
 
     def __add__(self, other: "Records") -> "Records":
         names = _IMAGE_COLUMNS + _BOX_COLUMNS
-        return Records(**{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names})
+        return Records(
+            **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names},
+            masks=self.masks and other.masks and self.masks + other.masks,
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from posixpath import basename, dirname
 from xml.etree import ElementTree
 
@@ -18,12 +19,13 @@ from multiscaledet.data.labels import (
     to_number,
     to_size,
 )
+from multiscaledet.data.masks import describe_region
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_FILE = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?:main/)?(?P<name>[^/]+)\.txt")
 
 
-def read_voc(folder: Folder, findings: Findings) -> Iterator[LabelledImage]:
+def read_voc(folder: Folder, findings: Findings, with_masks: bool) -> Iterator[LabelledImage]:
     used = set()
     for split, path in _assign_splits(folder, findings):
         with findings.reading(path):
@@ -39,7 +41,8 @@ def read_voc(folder: Folder, findings: Findings) -> Iterator[LabelledImage]:
             image = _find_image(folder, path, (root.findtext("filename") or "").strip())
             used.add(image)
             expected = image or folder.absolute(name.replace("Annotations/", "JPEGImages/") + ".jpg")
-            yield LabelledImage(split, path, expected, bool(image), basename(name), stated, boxes)
+            masks = _describe_masks(Path(folder.absolute(path)), objects) if with_masks else []
+            yield LabelledImage(split, path, expected, bool(image), basename(name), stated, boxes, masks)
     if not any(_LIST_FILE.fullmatch(fold(path)) for path in folder.ending_in(".txt")):
         for path in folder.images:
             if folder.absolute(path) not in used:
@@ -75,6 +78,15 @@ def _read_object(element: ElementTree.Element) -> Iterator[Box]:
         x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
         y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
         yield name, x1, y1, x2, y2, False, difficult, 0.0
+
+
+def _describe_masks(labels: Path, objects: list[ElementTree.Element]) -> list[bytes]:
+    """In SegmentationObject's images, the XML file's first object is 1, its second 2, and so on."""
+    path = labels.parent.parent / "SegmentationObject" / f"{labels.stem}.png"
+    if not path.is_file():
+        return []
+    numbered = enumerate(objects, 1)
+    return [describe_region(str(path), number) for number, element in numbered for _ in element.findall("bndbox")]
 
 
 def _find_image(folder: Folder, path: str, filename: str) -> str | None:
