@@ -12,28 +12,54 @@ from ..errors import InputError
 from ..ops.nms import Suppression
 from .dense.assigners import ASM, ATSS
 from .dense.detector import DenseDetector
+from .dense.fcos import EdgeRanges, FCOSHead
+from .dense.foveabox import Fovea, FoveaHead
+from .dense.free_anchor import AnchorBags, FreeAnchorHead
+from .dense.fsaf import CenterRegion, FSAFHead
+from .dense.gfl import GFLHead
 from .dense.head import ATSSHead
+from .dense.labels import MaxIoU
 from .dense.msem import MSEM
 from .dense.pyramid import FeaturePyramid
+from .dense.reppoints import RepPointsHead
+from .dense.retinanet import RetinaHead
+from .dense.vfnet import VFNetHead
+from .fpn_rcnn.parts import PARTS as FPN_RCNN_PARTS
 from .rcnn.detector import FasterRCNN
 from .rcnn.roi_heads import RegionHeads
 from .rcnn.rpn import ProposalNetwork
 from .trunk import Trunk, trunk_channels
+from .yolo.parts import PARTS as YOLO_PARTS
 
 # Names and their arguments are part of the checkpoint format: add to them, and migrate before changing one.
 _PARTS: dict[str, Callable[..., Any]] = {
+    "anchor_bags": AnchorBags,
     "asm": ASM,
     "atss": ATSS,
     "atss_head": ATSSHead,
+    "center_region": CenterRegion,
     "dense_detector": DenseDetector,
+    "edge_ranges": EdgeRanges,
     "faster_rcnn": FasterRCNN,
+    "fcos_head": FCOSHead,
     "feature_pyramid": FeaturePyramid,
+    "fovea": Fovea,
+    "fovea_head": FoveaHead,
+    "free_anchor_head": FreeAnchorHead,
+    "fsaf_head": FSAFHead,
+    "gfl_head": GFLHead,
+    "max_iou": MaxIoU,
     "msem": MSEM,
     "proposal_network": ProposalNetwork,
     "region_heads": RegionHeads,
+    "reppoints_head": RepPointsHead,
+    "retina_head": RetinaHead,
     "suppression": Suppression,
     "trunk": Trunk,
     "trunk_channels": trunk_channels,
+    "vfnet_head": VFNetHead,
+    **FPN_RCNN_PARTS,
+    **YOLO_PARTS,
 }
 
 

@@ -1,7 +1,7 @@
 """Any timm model as a Detectron2 backbone."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,10 +10,13 @@ import torch
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import Backbone
 from timm.models import FeatureListNet
+from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 
 from ..errors import InputError
 from .layers import run_layers
+
+STRIDE_FIRST = "stride_first"  # a key that only the state of a Caffe-style ResNet has
 
 
 def require_timm_name(name: str) -> None:
@@ -50,6 +53,20 @@ class TimmPart(nn.Module):
     name: str
     body: Any
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer(STRIDE_FIRST, None)
+        self.register_load_state_dict_pre_hook(_follow_state)
+
+    def place_strides(self, first: bool) -> None:
+        """Caffe's bottlenecks stride in their first convolution, timm's in the second. The weights look the same."""
+        if first == (self.stride_first is not None):
+            return
+        for block in self.modules():
+            if isinstance(block, Bottleneck):
+                block.conv1.stride, block.conv2.stride = block.conv2.stride, block.conv1.stride
+        self.register_buffer(STRIDE_FIRST, next(self.parameters()).new_ones(()) if first else None)
+
     def cut(self, **options: Any) -> nn.Module:
         """Make `body`, passing `options` to `timm.create_model`."""
         raise NotImplementedError
@@ -60,6 +77,21 @@ class TimmPart(nn.Module):
             if isinstance(layer, nn.BatchNorm2d):
                 layer.eval()
         return self
+
+
+def _follow_state(part: TimmPart, state: Mapping[str, Tensor], prefix: str, *_: Any) -> None:
+    part.place_strides(prefix + STRIDE_FIRST in state)
+
+
+def timm_parts(model: nn.Module) -> dict[str, TimmPart]:
+    """By the prefix of their keys."""
+    return {f"{name}.": part for name, part in model.named_modules() if isinstance(part, TimmPart)}
+
+
+def adopt_stride_placement(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Stride as the model that `state` came from did. Loading does so too; this lets the keys be compared first."""
+    for prefix, part in timm_parts(model).items():
+        _follow_state(part, state, prefix)
 
 
 class Trunk(TimmPart, Backbone):

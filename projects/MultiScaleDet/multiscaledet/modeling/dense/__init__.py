@@ -1,1 +1,1 @@
-"""One-stage detectors: MFSMNet and its ATSS baseline."""
+"""One-stage detectors: MFSMNet, its ATSS baseline, and those that the papers compare with."""

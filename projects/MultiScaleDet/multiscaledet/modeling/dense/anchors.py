@@ -17,6 +17,11 @@ def cell_points(height: int, width: int, stride: int, device: torch.device) -> T
     return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1).flatten(0, 1)
 
 
+def boxes_around(points: Tensor, distances: Tensor) -> Tensor:
+    """The inverse of `edge_distances`."""
+    return torch.cat([points - distances[..., :2], points + distances[..., 2:]], dim=-1)
+
+
 class Grid:
     """`image_sizes` is (B, 2). Cells outside an image's own size, rounded up to `multiple`, are only batch padding."""
 
@@ -32,6 +37,15 @@ class Grid:
     def in_image(self) -> Tensor:
         """(B, A)"""
         return (self.points[:, 0] < self.extents[:, 1:]) & (self.points[:, 1] < self.extents[:, :1])
+
+    def centers(self) -> Tensor:
+        """(A, 2)"""
+        return self.points + self.strides / 2
+
+    def per_level(self, values: Sequence[float] | Tensor) -> Tensor:
+        """One value a level -> (A, 1)."""
+        ones = torch.ones_like(self.strides).split(self.counts)
+        return torch.cat([level * value for level, value in zip(ones, values, strict=True)])
 
     def squares(self, scale: float) -> Tensor:
         """(A, 4): one square anchor a cell, `scale` strides wide."""

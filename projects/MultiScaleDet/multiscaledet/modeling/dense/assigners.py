@@ -13,6 +13,7 @@ from ...errors import require_choice
 from ...ops.boxes import centers, diou, edge_distances, iou, take
 from ..batches import Targets
 from .anchors import Grid
+from .losses import class_logits
 
 
 class Assignment(NamedTuple):
@@ -29,6 +30,12 @@ def anchor_quality(probabilities: Tensor, boxes: Tensor, gt_boxes: Tensor) -> Te
     return probabilities * diou(boxes, gt_boxes).clamp(min=0)
 
 
+def centerness(points: Tensor, boxes: Tensor) -> Tensor:
+    """1 at a box's centre, falling to 0 at its edges. It has no meaning outside the box."""
+    near, far = edge_distances(points, boxes).chunk(2, dim=-1)
+    return (torch.minimum(near, far) / torch.maximum(near, far)).prod(-1).sqrt()
+
+
 def _above_mean_plus_std(values: Tensor, exists: Tensor) -> Tensor:
     count = exists.sum(2, keepdim=True)
     mean = values.where(exists, 0).sum(2, keepdim=True) / count.clamp(min=1)
@@ -36,7 +43,7 @@ def _above_mean_plus_std(values: Tensor, exists: Tensor) -> Tensor:
     return values >= mean + variance.sqrt()
 
 
-def _settle_claims(claims: Tensor, strength: Tensor, indices: Tensor, anchor_count: int) -> Tensor:
+def settle_claims(claims: Tensor, strength: Tensor, indices: Tensor, anchor_count: int) -> Tensor:
     """Of several claims on one anchor keep the strongest, and of equals the first object's."""
     slots = indices.flatten(1)
     order = -torch.arange(indices.shape[1], device=indices.device, dtype=strength.dtype)[:, None]
@@ -47,7 +54,7 @@ def _settle_claims(claims: Tensor, strength: Tensor, indices: Tensor, anchor_cou
     return claims
 
 
-def _mark(chosen: Tensor, indices: Tensor, anchor_count: int) -> Tensor:
+def mark(chosen: Tensor, indices: Tensor, anchor_count: int) -> Tensor:
     """(B, G, K) -> (B, A): the anchors chosen for any object."""
     votes = torch.zeros(len(indices), anchor_count, device=indices.device)
     return votes.scatter_add(1, indices.flatten(1), chosen.flatten(1).float()) > 0
@@ -71,10 +78,9 @@ class ATSS:
         indices, exists, inside = self.find_candidates(grid, targets)
         gt_boxes = targets.boxes[:, :, None]
         overlap = iou(anchors[indices], gt_boxes)
-        positive = _settle_claims(inside & _above_mean_plus_std(overlap, exists), overlap, indices, len(anchors))
-        near, far = edge_distances(centers(anchors[indices]), gt_boxes).chunk(2, dim=-1)
-        centerness = (torch.minimum(near, far) / torch.maximum(near, far)).prod(-1).sqrt()
-        return Assignment(indices, positive, centerness.where(positive, 0), grid.in_image())
+        positive = settle_claims(inside & _above_mean_plus_std(overlap, exists), overlap, indices, len(anchors))
+        quality = centerness(centers(anchors[indices]), gt_boxes)
+        return Assignment(indices, positive, quality.where(positive, 0), grid.in_image())
 
 
 @dataclass
@@ -92,18 +98,18 @@ class ASM(ATSS):
     def __call__(self, grid: Grid, anchors: Tensor, targets: Targets, logits: Tensor, boxes: Tensor) -> Assignment:
         indices, exists, inside = self.find_candidates(grid, targets)
         gt_boxes, candidate_boxes = targets.boxes[:, :, None], take(boxes, indices)
-        own_class = indices * logits.shape[2] + targets.classes.clamp(min=0)[..., None]
-        score = anchor_quality(take(logits.flatten(1), own_class).sigmoid(), candidate_boxes, gt_boxes)
+        probabilities = class_logits(logits, indices, targets.classes[..., None]).sigmoid()
+        score = anchor_quality(probabilities, candidate_boxes, gt_boxes)
         claims = inside & (score > 0) & _above_mean_plus_std(score, exists)
-        positive = _settle_claims(claims, score, indices, len(anchors))
+        positive = settle_claims(claims, score, indices, len(anchors))
 
         # An object left with nothing takes its best free candidate, by anchor IoU if all of them score 0.
-        free = exists & ~take(_mark(positive, indices, len(anchors)), indices)
+        free = exists & ~take(mark(positive, indices, len(anchors)), indices)
         rank = torch.where(score > 0, score, iou(anchors[indices], gt_boxes) - 1).where(free, -torch.inf)
         best = torch.zeros_like(free).scatter(2, rank.argmax(2, keepdim=True), True)
-        positive |= _settle_claims(best & free & ~positive.any(2, keepdim=True), rank, indices, len(anchors))
+        positive |= settle_claims(best & free & ~positive.any(2, keepdim=True), rank, indices, len(anchors))
 
         counted = grid.in_image()
         if self.discard == "inside":
-            counted &= _mark(positive, indices, len(anchors)) | ~_mark(inside, indices, len(anchors))
+            counted &= mark(positive, indices, len(anchors)) | ~mark(inside, indices, len(anchors))
         return Assignment(indices, positive, diou(candidate_boxes, gt_boxes).clamp(min=0).where(positive, 0), counted)

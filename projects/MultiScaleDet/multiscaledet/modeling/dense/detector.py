@@ -35,6 +35,10 @@ class DenseDetector(BaseDetector):
         self.score_threshold = score_threshold
         self.candidates_per_level = candidates_per_level
 
+    @property
+    def anchors_per_cell(self) -> int:
+        return self.head.classify.out_channels // self.num_classes
+
     def predict(self, images: Tensor, sizes: Tensor) -> tuple[Predictions, Grid]:
         features = list(self.backbone(images).values())
         if self.neck is not None:
@@ -49,16 +53,18 @@ class DenseDetector(BaseDetector):
     def candidates(self, images: Tensor, sizes: Tensor) -> Detections:
         predictions, grid = self.predict(images, sizes)
         limit = max(self.candidates_per_level, 10 * self.nms.top_k)  # about ten anchors fire for an object
-        levels = []
-        for logits, boxes, quality in zip(*(field.split(grid.counts, dim=1) for field in predictions), strict=True):
+        levels, start = [], 0
+        for logits in predictions.logits.split([count * self.anchors_per_cell for count in grid.counts], dim=1):
             best, slots = logits.flatten(1).topk(torch.sym_min(limit, logits.shape[1] * self.num_classes))
-            anchors, probabilities = slots // self.num_classes, best.sigmoid()
-            scores = (probabilities * take(quality, anchors).sigmoid()).where(
-                probabilities > self.score_threshold, EMPTY
-            )
-            levels.append(Detections(clip(take(boxes, anchors), sizes), scores, slots % self.num_classes))
+            anchors, scores = start + slots // self.num_classes, best.sigmoid()
+            likely = scores > self.score_threshold
+            if predictions.quality is not None:
+                scores = scores * take(predictions.quality, anchors).sigmoid()
+            boxes = clip(take(predictions.boxes, anchors), sizes)
+            levels.append(Detections(boxes, scores.where(likely, EMPTY), slots % self.num_classes))
+            start = start + logits.shape[1]
         return Detections.concatenate(levels)
 
     def class_parameters(self, count: int) -> dict[str, Tensor]:
-        rows = torch.arange(count).repeat(self.head.classify.out_channels // self.num_classes)
+        rows = torch.arange(count).repeat(self.anchors_per_cell)
         return {"head.classify.weight": rows, "head.classify.bias": rows}

@@ -12,10 +12,22 @@ from ..trunk import Trunk
 
 
 class FeaturePyramid(Backbone):
-    """FPN's top-down sum and smoothing, then `extra_levels` strided convolutions from the top with no ReLU between."""
+    """FPN's top-down sum and smoothing, then `extra_levels` strided convolutions.
 
-    def __init__(self, *, trunk: Trunk, channels: int = 256, extra_levels: int = 2) -> None:
+    These start from the top level, or with `extra_from_trunk` from the trunk's last map. `extra_relu` goes between.
+    """
+
+    def __init__(
+        self,
+        *,
+        trunk: Trunk,
+        channels: int = 256,
+        extra_levels: int = 2,
+        extra_from_trunk: bool = False,
+        extra_relu: bool = False,
+    ) -> None:
         super().__init__()
+        self.extra_from_trunk, self.extra_relu = extra_from_trunk, extra_relu
         self.trunk = trunk
         self.pixel_mean, self.pixel_std = trunk.pixel_mean, trunk.pixel_std
         shapes = list(trunk.output_shape().values())
@@ -24,7 +36,8 @@ class FeaturePyramid(Backbone):
         self.shapes = {f"p{s.bit_length() - 1}": ShapeSpec(channels=channels, stride=s) for s in strides}
         self.lateral = nn.ModuleList(Conv(shape.channels, channels, 1) for shape in shapes)
         self.smooth = nn.ModuleList(Conv(channels, channels, 3) for _ in shapes)
-        self.extra = nn.ModuleList(Conv(channels, channels, 3, stride=2) for _ in range(extra_levels))
+        widths = [shapes[-1].channels if extra_from_trunk and i == 0 else channels for i in range(extra_levels)]
+        self.extra = nn.ModuleList(Conv(width, channels, 3, stride=2) for width in widths)
         for layer in self.modules():
             if isinstance(layer, Conv):
                 nn.init.xavier_uniform_(layer.weight)
@@ -40,11 +53,12 @@ class FeaturePyramid(Backbone):
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         levels: list[Tensor] = []
         above = None
-        for x, lateral, smooth in reversed(
-            list(zip(self.trunk(images).values(), self.lateral, self.smooth, strict=True))
-        ):
+        maps = list(self.trunk(images).values())
+        for x, lateral, smooth in reversed(list(zip(maps, self.lateral, self.smooth, strict=True))):
             above = convolve(x, lateral, shortcut=None if above is None else F.interpolate(above, scale_factor=2.0))
             levels.insert(0, smooth(above))
-        for conv in self.extra:
-            levels.append(conv(levels[-1]))
+        x = maps[-1] if self.extra_from_trunk else levels[-1]
+        for index, conv in enumerate(self.extra):
+            x = conv(x.relu() if index and self.extra_relu else x)
+            levels.append(x)
         return dict(zip(self.shapes, levels, strict=True))

@@ -54,20 +54,21 @@ class Res5(TimmPart):
     def forward(self, x: Tensor, boxes: Tensor) -> Tensor:
         first, *rest = self.body
         pairs = residual_branch(first)
-        if not (pairs and len(pairs) == 3 and len(first.downsample) == 2 and pairs[0][0].stride == (1, 1)):
+        if not (pairs and len(pairs) == 3 and len(first.downsample) == 2):
             maps = x.unbind()
             return _over_regions(
                 lambda i, *axes: run_layers(self.body, pool(maps[i], *axes)).mean((2, 3)), x, boxes, 14
             )
 
         # A bottleneck opens with two 1x1 convolutions. They commute with pooling, whose weights sum to 1, so they
-        # run once on the map instead of once a region. The shortcut's stride becomes taking every other bin.
-        opened = convolve(x, *pairs[0]).unbind()
+        # run once on the map instead of once a region. A stride of 2 becomes taking every other bin.
+        opened = convolve(x, *pairs[0], stride=(1, 1)).unbind()
         shortcuts = convolve(x, *first.downsample, stride=(1, 1)).unbind()
+        step = first.conv1.stride[0]
 
         def describe(image: int, rows: Tensor, columns: Tensor) -> Tensor:
             shortcut = pool(shortcuts[image], rows[:, ::2], columns[:, ::2])
-            y = run_branch(pairs[1:], pool(opened[image], rows, columns).relu_(), shortcut)
+            y = run_branch(pairs[1:], pool(opened[image], rows[:, ::step], columns[:, ::step]).relu_(), shortcut)
             return run_layers(rest, y).mean((2, 3))
 
         return _over_regions(describe, x, boxes, 14)

@@ -1,0 +1,13 @@
+"""RetinaNet on a ResNet-50 pyramid."""
+
+from detectron2.config import LazyCall as L
+
+from multiscaledet.modeling.dense.labels import MaxIoU
+from multiscaledet.modeling.dense.retinanet import RetinaHead
+
+from .atss import model
+
+model.backbone.extra_from_trunk = True
+model.head = L(RetinaHead)(num_classes="${..num_classes}", channels="${..backbone.channels}", depth=4)
+model.assigner = L(MaxIoU)()
+model.nms.iou_threshold = 0.5

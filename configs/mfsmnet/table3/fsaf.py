@@ -1,0 +1,7 @@
+"""FSAF on COCO."""
+
+from ...common.coco_recipe import augmentation, data, optimizer, schedule, test, train
+from ...common.fsaf import model
+
+optimizer.max_grad_norm = 10.0
+train.output_dir = "output/mfsmnet/table3/fsaf"

@@ -1,0 +1,6 @@
+"""GFL on COCO."""
+
+from ...common.coco_recipe import augmentation, data, optimizer, schedule, test, train
+from ...common.gfl import model
+
+train.output_dir = "output/mfsmnet/table3/gfl"

@@ -1,0 +1,6 @@
+"""RepPoints on COCO."""
+
+from ...common.coco_recipe import augmentation, data, optimizer, schedule, test, train
+from ...common.reppoints import model
+
+train.output_dir = "output/mfsmnet/table3/reppoints"
