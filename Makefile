@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLER := .cache/installer
 
-.PHONY: env lint test quickstart
+.PHONY: env lint test quickstart bench gpu
 
 env: .venv/.ready
 
@@ -33,3 +33,13 @@ quickstart: env
 	@if [ -e output/quickstart ]; then mv -v output/quickstart "output/quickstart-$$(date +%Y%m%d-%H%M%S)"; fi
 	$(BIN)/python train_net.py --config-file configs/quickstart.py "data.root=$$QUICKSTART_DATA"
 	$(BIN)/python scripts/draw_validation.py output/quickstart
+
+include parity/parity.mk
+
+bench: env .cache/mmdet/.ready
+	$(BIN)/python benchmarks/speed/run.py $(if $(DATA),--data "$(DATA)")
+
+# `make gpu BIN=folder` uses the Python in that folder, and installs nothing.
+gpu: $(if $(filter .venv/bin,$(BIN)),env)
+	$(BIN)/python -m pytest -q tests/test_gpu.py
+	$(BIN)/python benchmarks/speed/run.py --device cuda --rounds 10 --only-defaults

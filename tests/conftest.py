@@ -1,7 +1,10 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
+
+from multiscaledet.data.scenes import write_scenes
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +14,20 @@ def shared():
     if not folder:
         pytest.skip("set MULTISCALEDET_TEST_DATA to run the tests on real data")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Generated data: 10 training and 5 validation images. Copy it before changing it."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_scenes(root, 10, 5)
+    return root
+
+
+@pytest.fixture(autouse=True)
+def _forget_console_logging():
+    """A command run in this process points the package's logger at that test's captured stream."""
+    yield
+    logger = logging.getLogger("multiscaledet")
+    logger.handlers, logger.propagate = [], True
+    logger.setLevel(logging.NOTSET)

@@ -10,10 +10,11 @@ from omegaconf import DictConfig
 from ..config import load_config, plain
 from ..errors import InputError
 from ..files import make_folder, replacing
-from ..inference.checkpoint import Checkpoint
 from ..inference.detector import PRETRAINED, Detector
 from ..logs import log_to_console, log_to_file
 from ..modeling.parts import describe
+from ..published.files import local_file
+from ..published.loading import checkpoint_for
 from .launch import on_main_process
 from .resuming import differences, require_same_classes
 from .run_data import prepare_dataset, scored_split
@@ -48,7 +49,7 @@ def train(cfg: DictConfig, resume: bool) -> None:
 def trained_checkpoint(cfg: DictConfig) -> Path:
     """The file that `train.init_checkpoint` names, or else the run's model_final.pth."""
     if cfg.train.init_checkpoint not in ("", PRETRAINED):
-        return Path(cfg.train.init_checkpoint).expanduser()
+        return local_file(cfg.train.init_checkpoint)
     final = RunFolder(cfg.train.output_dir).final
     if not final.exists():
         raise InputError(f"no trained checkpoint: {final} does not exist; name one with train.init_checkpoint=FILE")
@@ -57,7 +58,7 @@ def trained_checkpoint(cfg: DictConfig) -> Path:
 
 def evaluate_checkpoint(cfg: DictConfig) -> None:
     path, run_folder = trained_checkpoint(cfg), RunFolder(cfg.train.output_dir)
-    checkpoint = Checkpoint.load(path)
+    checkpoint = checkpoint_for(cfg, path)
     folder = run_folder.path
     is_own_final = path.resolve() == run_folder.final.resolve()
     if run_folder.holds_run() and not is_own_final:  # a run's own results.json always scores its model_final.pth

@@ -16,6 +16,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 from ..inference.checkpoint import Checkpoint, DamagedCheckpoint
 from .launch import on_main_process
+from .step import first_not_finite
 from .validation import validation_loss
 
 logger = logging.getLogger(__name__)
@@ -84,6 +85,8 @@ class Validation(HookBase):
             return None
         results = outcome[0]
         loss = validation_loss(trainer.detector, trainer.dataset.splits["val"], trainer.batches.augmentation)
+        if cause := first_not_finite({"the validation loss": loss}):
+            raise trainer.diverged(f"by step {trainer.steps}: {cause}")
         trainer.model.train()
         scalars = {f"val/{key}": results[key] for key in ("AP", "AP50") if results[key] is not None}
         trainer.storage.put_scalars(**scalars, **{"val/loss": loss}, smoothing_hint=False)

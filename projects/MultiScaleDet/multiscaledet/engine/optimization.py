@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
@@ -38,6 +39,14 @@ def build_optimizer(settings: DictConfig, model: BaseDetector, batch_size: int) 
     return torch.optim.AdamW(groups, lr=rate, betas=(settings.momentum, 0.999), fused=True)
 
 
+def restore_optimizer(optimizer: torch.optim.Optimizer, model: BaseDetector, by_name: dict[str, Any]) -> None:
+    """Load each parameter's state. The rates and decays stay the config's."""
+    names = {parameter: name for name, parameter in model.named_parameters()}
+    order = [names[parameter] for group in optimizer.param_groups for parameter in group["params"]]
+    state = {index: by_name[name] for index, name in enumerate(order) if name in by_name}
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+
+
 @dataclass
 class Schedule:
     """Sets the rate from the run's progress, 0 to 1, so one schedule fits any number of steps or minutes."""
@@ -61,12 +70,21 @@ class Schedule:
             group["lr"] = group["initial_lr"] * self.factor(step, progress)
 
 
+def _changing_tensors(owner: BaseDetector, training: BaseDetector) -> list[torch.Tensor]:
+    """`owner`'s trained parameters, and the statistics of the batch norms that `training` updates."""
+    norms = [
+        name for name, layer in training.named_modules() if isinstance(layer, torch.nn.BatchNorm2d) and layer.training
+    ]
+    statistics = [owner.get_buffer(f"{name}.running_{kind}") for name in norms for kind in ("mean", "var")]
+    return [parameter for parameter in owner.parameters() if parameter.requires_grad] + statistics
+
+
 class AveragedWeights:
     """A copy of the model whose weights are a moving average, over about the last twentieth of the steps so far."""
 
     def __init__(self, model: BaseDetector) -> None:
         self.model = copy.deepcopy(model).eval()
-        self._averages, self._current = ([p for p in m.parameters() if p.requires_grad] for m in (self.model, model))
+        self._averages, self._current = (_changing_tensors(each, model.train()) for each in (self.model, model))
 
     @torch.no_grad()
     def update(self, step: int) -> None:

@@ -30,7 +30,10 @@ def require_same_run(saved: dict[str, Any], now: dict[str, Any], path: Path) -> 
     """Settings that fix the model or the order of the data must stay. Others may change, and are named."""
     fixed = ("model.", "train.batch_size", "train.seed", "train.average_weights", "optimizer.name")
     changes = list(differences(saved, now))
-    if refused := [change for change in changes if change.startswith(fixed) and ".nms." not in change]:
+    free = (".nms.", " was None,")  # the second is a setting that the checkpoint left at its default
+    if refused := [
+        change for change in changes if change.startswith(fixed) and not any(word in change for word in free)
+    ]:
         raise InputError(
             f"{path}: cannot resume with other settings: {refused[0]}. Repeat the first command, adding --resume"
         )

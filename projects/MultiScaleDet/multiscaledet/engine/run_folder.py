@@ -71,6 +71,12 @@ class RunFolder:
             path.replace(path.with_suffix(".pth.damaged"))
         return steps[max(steps)] if steps else None
 
+    def set_aside_from(self, steps: int) -> Path | None:
+        """Rename the checkpoints made after that many steps or more. Returns the newest that is left."""
+        while (path := self.newest()) and Checkpoint.load(path).iteration >= steps:
+            path.replace(path.with_suffix(".pth.diverged"))
+        return path
+
     def rewind_metrics(self, step: int) -> None:
         """Forget what was logged from `step` on, since those steps are about to be run again."""
         if not self.metrics.exists():

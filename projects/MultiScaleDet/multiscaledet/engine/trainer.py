@@ -6,7 +6,8 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import closing, nullcontext
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,11 @@ from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from .hooks import Checkpoints, Progress, Signals, Validation
 from .launch import on_main_process
-from .optimization import AveragedWeights, Schedule, build_optimizer
+from .optimization import AveragedWeights, Schedule, build_optimizer, restore_optimizer
 from .resuming import require_same_classes, require_same_run
 from .run_data import prepare_dataset, scored_split
 from .run_folder import RunFolder
+from .step import StepReport, accumulate_gradients, first_not_finite
 from .validation import evaluate, evaluation_batches, write_results
 from .weights import load_initial_weights
 
@@ -69,6 +71,7 @@ class Trainer(DefaultTrainer):
             device=str(self.device),
             precision=settings.precision,
         )
+        self.autocast = partial(hardware.autocast, self.device, self.detector.dtype)
         self._optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.detector.dtype == torch.float16)
@@ -147,7 +150,9 @@ class Trainer(DefaultTrainer):
         training = {
             "settings": self.settings(),
             "weights": self.model.state_dict(),  # stored once where they are also the weights to detect with
-            "optimizer": self.optimizer.state_dict()["state"],
+            "optimizer": {
+                name: self.optimizer.state[p] for name, p in self.model.named_parameters() if p in self.optimizer.state
+            },
             "scaler": self.scaler.state_dict(),
             "hooks": TrainerBase.state_dict(self)["hooks"],
             "seconds": self.seconds,
@@ -187,7 +192,7 @@ class Trainer(DefaultTrainer):
         require_same_run(state["settings"], self.settings(), path)
         load_weights(self.detector.model, checkpoint.model, path)
         load_weights(self.model, state["weights"], path)
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
+        restore_optimizer(self.optimizer, self.model, state["optimizer"])
         if state["scaler"]:
             self.scaler.load_state_dict(state["scaler"])
         TrainerBase.load_state_dict(self, {"iteration": checkpoint.iteration - 1, "hooks": state["hooks"]})
@@ -196,6 +201,9 @@ class Trainer(DefaultTrainer):
 
     def score(self, split: str) -> tuple[dict[str, Any], DetectionEvaluator] | None:
         """Evaluate the present weights; None if a signal came first."""
+        if comm.get_world_size() > 1:  # norms that train have statistics of their own in each process
+            for buffer in self.detector.model.buffers():
+                torch.distributed.broadcast(buffer, 0)
         self.detector.model.eval()
         evaluator = self.build_evaluator(self.dataset, split)
         batches = self.build_test_loader(self.dataset, split)
@@ -207,11 +215,11 @@ class Trainer(DefaultTrainer):
     def train(self) -> dict[str, Any]:
         """Train to the end, and return the content of results.json. After a signal it saves and exits."""
         settings = self.cfg.train
-        self._network: Any = self.model.train()
+        self.network: Any = self.model.train()
         if settings.compile:
             self.model.backbone.compile()
         if comm.get_world_size() > 1:
-            self._network = DistributedDataParallel(self.model, broadcast_buffers=False)
+            self.network = DistributedDataParallel(self.model, broadcast_buffers=False)
         workers = settings.workers
         if workers is None:  # a CPU that trains has no cores to spare until it has many
             cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
@@ -262,12 +270,25 @@ class Trainer(DefaultTrainer):
         )
         self.scheduler.apply(self.steps, self.progress)
         self.optimizer.zero_grad()
-        losses = self._accumulate_gradients(batch.inputs)
+        losses = accumulate_gradients(
+            self.network, batch.inputs, self.cfg.train.images_per_pass, self.autocast, self.scaler
+        )
         self.scaler.unscale_(self.optimizer)
         parameters = [p for p in self.model.parameters() if p.grad is not None]
         norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])  # type: ignore[misc]
         *values, norm_value = torch.stack([*losses.values(), norm]).tolist()  # the step's one wait for the device
-        self._agree(dict(zip(losses, values, strict=True)), norm_value, batch)
+        files = [file for item in batch.inputs for file in item["files"]]
+        seconds = time.monotonic() - self._clock_zero
+        report = StepReport(
+            dict(zip(losses, values, strict=True)), files, batch.damaged, self.signals.received, seconds
+        ).shared()
+        self.losses, self.stop_signal, self.seconds = report.losses, report.signal, report.seconds
+        for file in sorted(report.damaged.keys() - self.damaged):
+            logger.warning("Skipping a damaged image: %s", report.damaged[file])
+            self.damaged.add(file)
+        # In fp16 the gradient overflows now and then, and the scaler skips that step.
+        if cause := first_not_finite(self.losses | ({} if self.scaler.is_enabled() else {"the gradient": norm_value})):
+            raise self.diverged(f"at step {self.steps + 1}: {cause}, on {', '.join(report.files)}")
         if (limit := self.cfg.optimizer.max_grad_norm) and norm_value > limit:
             torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
         self.scaler.step(self.optimizer)
@@ -277,35 +298,8 @@ class Trainer(DefaultTrainer):
         self.steps += 1
         self.step_seconds = time.monotonic() - started
 
-    def _accumulate_gradients(self, inputs: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
-        totals: dict[str, Any] = {}
-        size = self.cfg.train.images_per_pass
-        for start in range(0, len(inputs), size):
-            part = inputs[start : start + size]
-            more_follow = start + size < len(inputs)
-            with self._network.no_sync() if more_follow and self._network is not self.model else nullcontext():
-                with hardware.autocast(self.device, self.detector.dtype):
-                    losses = {name: loss * (len(part) / len(inputs)) for name, loss in self._network(part).items()}
-                self.scaler.scale(torch.stack(list(losses.values())).sum()).backward()
-            totals = {name: totals.get(name, 0) + loss.detach() for name, loss in losses.items()}
-        return totals
-
-    def _agree(self, losses: dict[str, float], gradient_norm: float, batch: Batch) -> None:
-        """Share what decides the next move, so that all processes make the same one."""
-        files = [file for item in batch.inputs for file in item["files"]]
-        mine = (losses, files, batch.damaged, self.signals.received, time.monotonic() - self._clock_zero)
-        all_losses, all_files, all_damaged, signals, clocks = zip(*comm.all_gather(mine), strict=True)
-        self.losses = {name: sum(part[name] for part in all_losses) / len(all_losses) for name in losses}
-        self.stop_signal, self.seconds = max(signals), clocks[0]
-        for file, reason in itertools.chain.from_iterable(part.items() for part in all_damaged):
-            if file not in self.damaged:
-                logger.warning("Skipping a damaged image: %s", reason)
-                self.damaged.add(file)
-        terms = self.losses if self.scaler.is_enabled() else {**self.losses, "the gradient": gradient_norm}
-        if broken := [f"{name} is {value}" for name, value in terms.items() if not math.isfinite(value)]:
-            saved, images = self.folder.periodic(), ", ".join(dict.fromkeys(itertools.chain(*all_files)))
-            raise InputError(
-                f"training diverged at step {self.steps + 1}: {broken[0]}, on {images}\n"
-                + (f"{saved[-1]} is kept; --resume with" if saved else "Start again with")
-                + " a lower optimizer.lr"
-            )
+    def diverged(self, cause: str) -> InputError:
+        """The error to raise. A checkpoint of these very weights is set aside, so that resuming skips it."""
+        good = on_main_process(lambda: self.folder.set_aside_from(self.steps))
+        advice = f"{good} is kept; --resume with" if good else "Start again with"
+        return InputError(f"training diverged {cause}\n{advice} a lower optimizer.lr")

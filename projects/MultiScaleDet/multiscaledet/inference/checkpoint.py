@@ -13,6 +13,7 @@ from ..errors import InputError
 from ..files import replacing
 from ..modeling.base import BaseDetector
 from ..modeling.parts import build
+from ..modeling.trunk import adopt_stride_placement
 
 FORMAT_VERSION = 1
 
@@ -82,6 +83,7 @@ def build_model(description: dict[str, Any]) -> BaseDetector:
 
 def load_weights(model: BaseDetector, weights: dict[str, Tensor], path: str | os.PathLike[str]) -> None:
     """Load all of the model's tensors, or refuse."""
+    adopt_stride_placement(model, weights)
     own = model.state_dict()
     unfit = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
     if unfit:

@@ -67,7 +67,9 @@ def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
     return pairs if all(_is_frozen_norm(norm) for _, norm in pairs) else None
 
 
-def run_branch(pairs: list[tuple[nn.Conv2d, nn.Module]], x: Tensor, shortcut: Tensor, spend_shortcut: bool = True) -> Tensor:
+def run_branch(
+    pairs: list[tuple[nn.Conv2d, nn.Module]], x: Tensor, shortcut: Tensor, spend_shortcut: bool = True
+) -> Tensor:
     for conv, norm in pairs[:-1]:
         x = convolve(x, conv, norm, relu=True)
     return convolve(x, *pairs[-1], shortcut=shortcut, spend_shortcut=spend_shortcut, relu=True)

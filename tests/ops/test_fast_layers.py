@@ -1,0 +1,72 @@
+"""Each fast operation against PyTorch's or torchvision's plain one: outputs and gradients."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+from torchvision.ops import roi_align
+
+from multiscaledet.ops.convolution import convolve
+from multiscaledet.ops.pooling import pyramid_pool
+from multiscaledet.ops.roi_align import pool, pooling_weights
+from tests.helpers import random_boxes, randomize
+
+
+def assert_same_with_gradients(fast, plain, inputs, tolerance):
+    probe = torch.randn_like(plain)
+    pairs = zip(*((y, *torch.autograd.grad((y * probe).sum(), inputs)) for y in (fast, plain)), strict=True)
+    for ours, theirs in pairs:
+        assert (ours - theirs).norm() <= tolerance * theirs.norm()
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.08)])
+@pytest.mark.parametrize(
+    ("size", "stride", "groups", "side"),
+    [(1, 1, 1, 9), (1, 2, 1, 9), (3, 1, 1, 7), (3, 2, 1, 14), (3, 1, 1, 24), (3, 1, 8, 6), (3, 1, 1, 1)],
+)
+def test_convolution(dtype, tolerance, size, stride, groups, side):
+    torch.manual_seed(0)
+    conv, norm = randomize(
+        nn.Sequential(nn.Conv2d(8, 16, size, stride, size // 2, groups=groups), nn.BatchNorm2d(16)).eval()
+    )
+    x = torch.randn(4, 8, side, side + 1, requires_grad=True)
+    shortcut = torch.randn_like(conv(x), requires_grad=True)
+    plain = (norm(conv(x)) + shortcut).relu()
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        with torch.no_grad():
+            inferred = convolve(x, conv, norm, shortcut=shortcut, relu=True)
+        fast = convolve(x, conv, norm, shortcut=shortcut, relu=True)
+    assert (inferred - plain).norm() <= tolerance * plain.norm()
+    assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], tolerance)
+
+
+def test_kept_weights_follow_every_change():
+    conv, x = nn.Conv2d(4, 4, 1), torch.randn(1, 4, 3, 3)
+    optimizer = torch.optim.SGD(conv.parameters(), lr=1, fused=True)
+
+    def train_step():
+        convolve(x, conv).sum().backward()
+        optimizer.step()
+
+    for change in (lambda: None, train_step, lambda: conv.load_state_dict(nn.Conv2d(4, 4, 1).state_dict())):
+        change()
+        with torch.no_grad():
+            torch.testing.assert_close(convolve(x, conv), conv(x))
+
+
+@pytest.mark.parametrize("bins", [2, 7, 14])
+def test_roi_align(bins):
+    generator = torch.Generator().manual_seed(0)
+    features = torch.randn(3, 30, 41, generator=generator, requires_grad=True)
+    edges = torch.tensor([[0, 0, 41, 30], [0, 0, 0.1, 0.1], [40, 29, 41, 30]])
+    boxes = torch.cat([random_boxes(generator, 20, span=10, side=19), edges])
+    plain = roi_align(features[None], [boxes], bins, aligned=True)
+    assert_same_with_gradients(pool(features, *pooling_weights(boxes, bins, 30, 41)), plain, [features], 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 20), (17, 15)])
+@pytest.mark.parametrize("training", [False, True])
+def test_pyramid_pool(shape, training):
+    x = torch.randn(2, 3, *shape, requires_grad=training)
+    plain = sum(F.max_pool2d(x, size, 1, size // 2) for size in (1, 5, 9, 13)) / 4
+    torch.testing.assert_close(pyramid_pool(x), plain)
