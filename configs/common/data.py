@@ -5,12 +5,21 @@ from pathlib import Path
 
 DATASETS = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"))
 
-data = dict(root="", protocol="", score_split="val", generated_scenes=0, size=[1333, 800], keep_ratio=True)
+data = dict(
+    root="",
+    protocol="",
+    score_split="val",
+    generated_scenes=0,
+    size=[1333, 800],
+    keep_ratio=True,
+    tile=0,  # train and test on tiles this many source pixels long, each sized as an image; 0 for whole images
+)
 
 augmentation = dict(
     size="${data.size}",
     max_size=None,
     keep_ratio="${data.keep_ratio}",
+    tile="${data.tile}",
     flip=0.5,
     rotation=0.0,
     zoom=[1.0, 1.0],
@@ -19,4 +28,4 @@ augmentation = dict(
     plain_ending=0.0,
 )
 
-test = dict(sizes=["${data.size}"], keep_ratio="${data.keep_ratio}", flip=False)
+test = dict(sizes=["${data.size}"], keep_ratio="${data.keep_ratio}", flip=False, tile="${data.tile}")

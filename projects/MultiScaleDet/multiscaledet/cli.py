@@ -13,7 +13,10 @@ _EXAMPLES = """examples:
   multiscaledet check my_folder
   multiscaledet train --config-file custom.py data.root=my_folder train.max_minutes=20
   multiscaledet detect --checkpoint output/custom/model_best.pth --input 'photos/*.jpg' --output found
+  multiscaledet detect --checkpoint output/custom/model_best.pth --input photos/ --tile 640 --labels voc
+  multiscaledet export --checkpoint output/custom/model_best.pth --output model.onnx
   multiscaledet score my_folder output/custom/detections.json
+  multiscaledet table configs/mfsmnet/table1 --seeds 3 data.root=my_folder
 
 exit status: 0 done, 2 bad input (the last lines say what), 130 or 143 stopped by Ctrl-C or SIGTERM"""
 
@@ -31,7 +34,9 @@ def _train(arguments: argparse.Namespace) -> None:
 def _detect(arguments: argparse.Namespace) -> None:
     if not (arguments.checkpoint or arguments.config_file):
         raise InputError("name the trained model with --checkpoint FILE")
-    from .inference.demo import detect_images, detect_video
+    if arguments.labels and not arguments.input:
+        raise InputError("--labels needs images: give --input")
+    from .inference.demo import detect_images, detect_video, label_images
     from .inference.detector import Detector
 
     if arguments.config_file:
@@ -44,10 +49,19 @@ def _detect(arguments: argparse.Namespace) -> None:
         detector = Detector.with_weights(cfg, Checkpoint.load(path), path)
     else:
         detector = Detector.from_checkpoint(arguments.checkpoint, arguments.opts)
-    if arguments.input:
+    detector = detector.tiled(arguments.tile)
+    if arguments.labels:
+        label_images(detector, arguments.input, arguments.output, arguments.confidence_threshold, arguments.labels)
+    elif arguments.input:
         detect_images(detector, arguments.input, arguments.output, arguments.confidence_threshold)
     else:
         detect_video(detector, arguments.video_input or 0, arguments.output, arguments.confidence_threshold)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    from .inference.export import export_onnx
+
+    export_onnx(arguments.checkpoint, arguments.output, arguments.overrides)
 
 
 def _check(arguments: argparse.Namespace) -> None:
@@ -61,6 +75,12 @@ def _score(arguments: argparse.Namespace) -> None:
     from .evaluation.summary import format_results
 
     print(format_results(score_detections(arguments.data, arguments.detections, arguments.split)))
+
+
+def _table(arguments: argparse.Namespace) -> None:
+    from .engine.table import run_table
+
+    print(run_table(arguments.folder, arguments.overrides, arguments.seeds, arguments.rows, arguments.output))
 
 
 def _path(text: str) -> Path:
@@ -106,7 +126,7 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("overrides", nargs="*", metavar="key=value", help="such as data.root=my_folder")
 
     detect = command("detect", _detect, "draw detections on images or video, and write detections.json")
-    detect.add_argument("--checkpoint", type=_path, metavar="FILE")
+    detect.add_argument("--checkpoint", type=_path, metavar="FILE", help="a .pth file, or an exported .onnx")
     detect.add_argument("--config-file", metavar="FILE", help="use this config's settings instead of the checkpoint's")
     source = detect.add_mutually_exclusive_group(required=True)
     source.add_argument("--input", nargs="+", metavar="GLOB", help="images, folders or patterns")
@@ -119,7 +139,18 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="SCORE",
         help="default: draw from the score that did best in validation, and write every detection",
     )
+    detect.add_argument("--tile", type=int, metavar="SIZE", help="search larger images in tiles of SIZE pixels")
+    detect.add_argument(
+        "--labels",
+        choices=("voc", "yolo"),
+        help="in place of drawings, write a data set: copies of the images with labels (default: in output/labelled)",
+    )
     detect.add_argument("--opts", nargs="*", default=[], metavar="key=value", help="such as test.flip=true")
+
+    export = command("export", _export, "write a detector as one ONNX file, checked against the PyTorch model")
+    export.add_argument("--checkpoint", type=_path, required=True, metavar="FILE")
+    export.add_argument("--output", type=_path, required=True, metavar="FILE", help="ending in .onnx")
+    export.add_argument("overrides", nargs="*", metavar="key=value", help="such as test.sizes=[[800,600]]")
 
     check = command("check", _check, "describe a labelled folder and list its problems")
     check.add_argument("data", type=_path, metavar="DATA")
@@ -131,6 +162,13 @@ def build_parser() -> argparse.ArgumentParser:
     score.add_argument("data", type=_path, metavar="DATA")
     score.add_argument("detections", type=_path, metavar="DETECTIONS", help="COCO results JSON, or a VOC devkit folder")
     score.add_argument("--split", choices=("train", "val", "test"), help="default: the one that the detections are on")
+
+    table = command("table", _table, "train and score every config in a folder, beside the paper's figures")
+    table.add_argument("folder", type=_path, metavar="DIR")
+    table.add_argument("--seeds", type=int, default=1, metavar="N", help="runs of each row")
+    table.add_argument("--rows", metavar="NAME,...", help="default: all")
+    table.add_argument("--output", type=_path, metavar="DIR", help="default: train.output_dir, or a folder in output/")
+    table.add_argument("overrides", nargs="*", metavar="key=value", help="applied to every row")
     return parser
 
 

@@ -1,11 +1,9 @@
-"""`multiscaledet detect`: drawn images or video, and detections.json."""
+"""`multiscaledet detect`: drawn images, labels or video, and detections.json."""
 
-import glob
 import itertools
 import json
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -15,15 +13,17 @@ import numpy as np
 from detectron2.structures import Instances
 from tqdm import tqdm
 
-from ..data.images import IMAGE_SUFFIXES, read_image
+from ..data.images import ImageError, read_image
 from ..errors import InputError
 from ..files import make_folder, replacing
 from .detector import Detector
 from .drawing import draw, has_screen, show
+from .image_files import find_images, output_names, refuse_overwriting
+from .labelling import LabelWriter
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_OUTPUT = Path("output/detect")
+DEFAULT_OUTPUT, DEFAULT_LABELS = Path("output/detect"), Path("output/labelled")
 _DRAWN_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 _VIDEO_CODECS = {".mp4": "mp4v", ".mkv": "mp4v", ".mov": "mp4v", ".avi": "MJPG"}
 
@@ -36,7 +36,7 @@ class Recorder:
         self.entries: list[dict[str, Any]] = []
 
     def detect(self, image: np.ndarray, **source: Any) -> Instances:
-        """The detections to draw. `source` says which image it is."""
+        """The detections to draw or label with. `source` says which image it is."""
         found = self.detector(image).to("cpu")
         found = found[found.scores >= (self.threshold or 0)]
         columns = (found.pred_boxes.tensor.tolist(), found.scores.tolist(), found.pred_classes.tolist())
@@ -51,72 +51,62 @@ class Recorder:
     def save(self, folder: Path) -> None:
         with replacing(folder / "detections.json") as partial:
             partial.write_text(json.dumps(self.entries))
-        logger.info("Wrote the drawings and detections.json to %s", folder)
+        logger.info("Wrote the results, with detections.json, to %s", folder)
 
 
-def find_images(patterns: Sequence[str], output: Path) -> list[Path]:
-    """Files, whole folders and glob patterns, less hidden files and earlier output."""
-
-    def is_image(path: Path, searched: Path) -> bool:
-        earlier_output = output.resolve() in path.resolve().parents and not searched.resolve().is_relative_to(
-            output.resolve()
-        )
-        return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".") and not earlier_output
-
-    found = []
-    for pattern in patterns:
-        given = Path(pattern).expanduser()
-        matches = [given] if given.exists() else [Path(name) for name in glob.glob(str(given), recursive=True)]  # noqa: PTH207
-        images = [given] if given.is_file() else []
-        for match in sorted(matches) if not images else ():
-            images += [
-                path for path in (sorted(match.rglob("*")) if match.is_dir() else [match]) if is_image(path, match)
-            ]
-        if not images:
-            raise InputError(f"{pattern}: no such image, and no images match it")
-        found += images
-    return list(dict.fromkeys(Path(os.path.normpath(path.absolute())) for path in found))
-
-
-def _drawing_paths(images: list[Path], output: Path) -> list[Path]:
-    """The inputs' own folders and names, so that two images with one name stay apart."""
-    common = os.path.commonpath([image.parent for image in images])
-    paths = [output / image.relative_to(common) for image in images]
-    return [path if path.suffix.lower() in _DRAWN_SUFFIXES else path.with_name(f"{path.name}.jpg") for path in paths]
-
-
-def _refuse_overwriting(inputs: list[Path], outputs: list[Path]) -> None:
-    if both := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
-        raise InputError(f"{min(both)}: the drawing would overwrite this input; choose another --output")
+def _detect_each(
+    recorder: Recorder, images: Collection[Path], folder: Path, write: Callable[[Path, np.ndarray, Instances], None]
+) -> None:
+    """An image that cannot be used is named, and costs none of the others."""
+    failed = []
+    try:
+        for path in tqdm(images, "Detecting", disable=None):
+            try:
+                image = read_image(path)
+                found = recorder.detect(image, image_id=path.stem, file_name=str(path))
+            except InputError as error:
+                failed.append(str(error) if isinstance(error, ImageError) else f"{path}: {error}")
+                logger.warning("Skipped %s", failed[-1])
+            else:
+                write(path, image, found)
+    finally:
+        recorder.save(folder)
+    if failed:
+        raise InputError(f"{len(failed)} of {len(images)} images were skipped; the first is {failed[0]}")
 
 
 def detect_images(detector: Detector, patterns: Sequence[str], output: Path | None, threshold: float | None) -> None:
     showing = output is None and has_screen()
     folder = output or DEFAULT_OUTPUT
-    images = find_images(patterns, folder)
-    if len(images) == 1 and folder.suffix.lower() in _DRAWN_SUFFIXES and not folder.is_dir():
-        targets, folder = [folder], folder.parent
+    names = output_names(find_images(patterns, folder))
+    if len(names) == 1 and folder.suffix.lower() in _DRAWN_SUFFIXES and not folder.is_dir():
+        targets, folder = dict.fromkeys(names, folder), folder.parent
     else:
-        targets = _drawing_paths(images, folder)
-    _refuse_overwriting(images, targets)
+        targets = {
+            path: folder / (name if name.suffix.lower() in _DRAWN_SUFFIXES else name.with_suffix(".jpg"))
+            for path, name in names.items()
+        }
+    refuse_overwriting(targets, targets.values())
     make_folder(folder)
-    recorder, unreadable = Recorder(detector, threshold), []
-    try:
-        for path, target in zip(tqdm(images, "Detecting", disable=None), targets, strict=True):
-            try:
-                image = read_image(path)
-            except InputError as error:
-                logger.warning("Skipped %s", error)
-                unreadable.append(error)
-                continue
-            drawn = draw(image, recorder.detect(image, image_id=path.stem, file_name=str(path)), detector.class_names)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            cv2.imencode(target.suffix, drawn)[1].tofile(target)
-            showing = showing and show(drawn, 0)
-    finally:
-        recorder.save(folder)
-    if unreadable:
-        raise InputError(f"{len(unreadable)} of {len(images)} images could not be read; the first is {unreadable[0]}")
+
+    def write(path: Path, image: np.ndarray, found: Instances) -> None:
+        nonlocal showing
+        drawn, target = draw(image, found, detector.class_names), targets[path]
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(cv2.imencode(target.suffix, drawn)[1].tobytes())
+        showing = showing and show(drawn, 0)
+
+    _detect_each(Recorder(detector, threshold), names, folder, write)
+
+
+def label_images(
+    detector: Detector, patterns: Sequence[str], output: Path | None, threshold: float | None, label_format: str
+) -> None:
+    folder = output or DEFAULT_LABELS
+    names = output_names(find_images(patterns, folder))
+    writer = LabelWriter(folder, label_format, detector.class_names)
+    recorder = Recorder(detector, threshold)
+    _detect_each(recorder, names, folder, lambda path, _, found: writer.write(path, names[path], found))
 
 
 def _frames(video: cv2.VideoCapture) -> Iterator[np.ndarray]:
@@ -133,7 +123,7 @@ def detect_video(detector: Detector, source: Path | int, output: Path | None, th
     if isinstance(source, Path):
         if not source.is_file():
             raise InputError(f"{source}: no such video file")
-        _refuse_overwriting([source], [target])
+        refuse_overwriting([source], [target])
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
         video = cv2.VideoCapture(source) if isinstance(source, int) else cv2.VideoCapture(str(source))
         cleanup.callback(video.release)
@@ -144,7 +134,8 @@ def detect_video(detector: Detector, source: Path | int, output: Path | None, th
             )
         make_folder(target.parent)
         codec = cv2.VideoWriter.fourcc(*_VIDEO_CODECS[target.suffix.lower()])
-        writer = cv2.VideoWriter(str(target), codec, video.get(cv2.CAP_PROP_FPS) or 25, first.shape[1::-1])
+        rate = max(video.get(cv2.CAP_PROP_FPS), 0) or 25  # a camera may report 0 or -1
+        writer = cv2.VideoWriter(str(target), codec, rate, first.shape[1::-1])
         if not writer.isOpened():
             raise InputError(f"{target}: this OpenCV cannot write the video; try --output NAME.avi")
         cleanup.callback(writer.release)

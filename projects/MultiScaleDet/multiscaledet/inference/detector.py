@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -19,6 +20,7 @@ from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from .checkpoint import Checkpoint, build_model, load_weights
+from .onnx_model import OnnxModel
 from .views import Views
 
 logger = logging.getLogger(__name__)
@@ -37,20 +39,22 @@ class Detector:
 
     def __init__(
         self,
-        model: BaseDetector,
+        model: BaseDetector | OnnxModel,
         views: Views,
         class_names: Sequence[str],
         *,
         device: str = "auto",
         precision: str = "auto",
     ) -> None:
-        self.model, self.views = model, views
+        self.model: Any = model
+        self.views = views
         self.class_names = list(class_names)
         self.category_ids: list[int | str] = list(range(len(class_names)))
         self.score_threshold = 0.5
         self.device = hardware.choose_device(device)
         self.dtype = hardware.choose_dtype(precision, self.device)
-        hardware.place(model.eval(), self.device)
+        if isinstance(model, BaseDetector):
+            hardware.place(model.eval(), self.device)
 
     @classmethod
     def from_checkpoint(
@@ -58,20 +62,41 @@ class Detector:
         path: str | os.PathLike[str],
         overrides: Iterable[str] = (),
         *,
+        tile: int | None = None,
         device: str = "auto",
         precision: str = "auto",
     ) -> "Detector":
-        """`overrides` change the stored `model` and `test` settings, such as "test.flip=true"."""
+        """From a .pth or an exported .onnx file.
+
+        `overrides` change the stored `model` and `test` settings, such as "test.flip=true". `tile` is `test.tile`:
+        larger images are searched in tiles of that many pixels, or with 0 never.
+        """
+        if Path(path).suffix.lower() == ".onnx":
+            return cls._from_onnx(Path(path).expanduser(), overrides, device, precision).tiled(tile)
         checkpoint = Checkpoint.load(path)
-        cfg = OmegaConf.create({**checkpoint.config, "train": {"device": device, "precision": precision}})
+        test, train = asdict(Views(**checkpoint.config["test"])), {"device": device, "precision": precision}
+        cfg = OmegaConf.create({**checkpoint.config, "test": test, "train": train})
         apply_overrides(cfg, overrides)
-        return cls._from_settings(OmegaConf.to_container(cfg), checkpoint, path)
+        return cls._from_settings(OmegaConf.to_container(cfg), checkpoint, path).tiled(tile)
 
     @classmethod
-    def from_config(cls, cfg: DictConfig) -> "Detector":
+    def _from_onnx(cls, path: Path, overrides: Iterable[str], device: str, precision: str) -> "Detector":
+        model, stored = OnnxModel.load(path, device, precision)
+        cfg = OmegaConf.create({"test": {"tile": stored["test"]["tile"]}})
+        for override in overrides:
+            if not override.startswith("test.tile="):
+                raise InputError(f"{path}: {override} cannot change an exported model; give it to the export command")
+            apply_overrides(cfg, [override])
+        views = Views(**stored["test"] | plain(cfg.test))
+        detector = cls(model, views, stored["class_names"], device="cpu", precision="fp32")
+        detector.category_ids, detector.score_threshold = stored["category_ids"], stored["score_threshold"]
+        return detector
+
+    @classmethod
+    def from_config(cls, cfg: DictConfig, *, tile: int | None = None) -> "Detector":
         """The config's model, with the checkpoint that `train.init_checkpoint` names, or else untrained."""
         path = cfg.train.init_checkpoint
-        return cls.with_weights(cfg, None if path in ("", PRETRAINED) else Checkpoint.load(path), path)
+        return cls.with_weights(cfg, None if path in ("", PRETRAINED) else Checkpoint.load(path), path).tiled(tile)
 
     @classmethod
     def with_weights(cls, cfg: DictConfig, checkpoint: Checkpoint | None, path: str | os.PathLike[str]) -> "Detector":
@@ -100,6 +125,12 @@ class Detector:
             detector.category_ids = checkpoint.category_ids
             if checkpoint.validation:
                 detector.score_threshold = checkpoint.validation["threshold"]
+        return detector
+
+    def tiled(self, tile: int | None) -> "Detector":
+        """The same model with another `test.tile`. None keeps the present one."""
+        detector = copy.copy(self)
+        detector.views = self.views if tile is None else replace(self.views, tile=tile)
         return detector
 
     @overload

@@ -1,18 +1,21 @@
-"""Running a model on images: at one size, or at several sizes and mirrored with the results merged."""
+"""Running a model on images: at one size, or at several sizes, mirrored and in tiles with the results merged."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import cv2
 import numpy as np
 from detectron2.structures import Instances
 
-from ..data.preprocessing import check_size, fitted_shape, resize, to_tensor
+from ..data.preprocessing import check_size, check_tile, fitted_shape, resize, tile_shape, to_tensor
 from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.batches import Detections
 from ..ops.nms import Suppression
+from .onnx_model import OnnxModel
+from .tiles import detect_in_tiles
 
 _PIXELS_A_BATCH = {"cpu": 500_000, "cuda": 16_000_000}  # on a CPU, larger batches fall out of the cache
 
@@ -24,14 +27,27 @@ class Views:
     sizes: Sequence[Sequence[int]]  # see `fitted_shape`
     keep_ratio: bool = True
     flip: bool = False
+    tile: int = 0  # see `tile_shape`
 
     def __post_init__(self) -> None:
         if not self.sizes:
             raise InputError("test.sizes needs at least one [width, height]")
         for size in self.sizes:
             check_size("each of test.sizes", size)
+        check_tile("the tile size", self.tile)
 
-    def detect(self, model: BaseDetector, images: Sequence[np.ndarray]) -> list[Instances]:
+    def detect(self, model: BaseDetector | OnnxModel, images: Sequence[np.ndarray]) -> list[Instances]:
+        detect = (
+            (lambda batch: list(map(model, batch))) if isinstance(model, OnnxModel) else partial(self._merge, model)
+        )
+        shapes = [tile_shape(*image.shape[:2], self.sizes[0], self.tile) for image in images]
+        whole = iter(detect([image for image, shape in zip(images, shapes, strict=True) if shape == image.shape[:2]]))
+        return [
+            next(whole) if shape == image.shape[:2] else detect_in_tiles(detect, image, shape)
+            for image, shape in zip(images, shapes, strict=True)
+        ]
+
+    def _merge(self, model: BaseDetector, images: Sequence[np.ndarray]) -> list[Instances]:
         views = [
             self._detect_view(model, images, size, mirrored)
             for size in self.sizes
@@ -40,7 +56,7 @@ class Views:
         if len(views) == 1:
             return views[0]
         soft = model.nms if model.nms.method != "hard" else replace(model.nms, method="linear", iou_threshold=0.5)
-        return [suppress(Instances.cat(list(found)), soft) for found in zip(*views, strict=True)]
+        return [_suppress(Instances.cat(list(found)), soft) for found in zip(*views, strict=True)]
 
     def _detect_view(
         self, model: BaseDetector, images: Sequence[np.ndarray], size: Sequence[int], mirrored: bool
@@ -68,6 +84,6 @@ class Views:
         return [found[index] for index in range(len(images))]
 
 
-def suppress(instances: Instances, nms: Suppression) -> Instances:
+def _suppress(instances: Instances, nms: Suppression) -> Instances:
     batch = Detections(instances.pred_boxes.tensor[None], instances.scores[None], instances.pred_classes[None])
     return batch.suppress(nms).to_instances([instances.image_size], [instances.image_size])[0]
