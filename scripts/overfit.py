@@ -90,7 +90,12 @@ def copy_images(data: Path, count: int, folder: Path) -> list[str]:
 
 def overfit(config: Path, overrides: list[str], data: Path) -> dict[str, Any]:
     full_size = load_config(config)
-    narrowed = [f"{key}={value}" for key, value in NARROWED.items() if OmegaConf.select(full_size, key) is not None]
+    given = {override.partition("=")[0] for override in overrides}
+    narrowed = [
+        f"{key}={value}"
+        for key, value in NARROWED.items()
+        if key not in given and OmegaConf.select(full_size, key) is not None
+    ]
     with tempfile.TemporaryDirectory() as run:
         cfg = load_config(config, [*RECIPE, *narrowed, *overrides, f"data.root={data}", f"train.output_dir={run}"])
         started = time.process_time()

@@ -24,6 +24,10 @@ class Sample(NamedTuple):
     classes: np.ndarray  # (N,)
     masks: Sequence[np.ndarray | None] = ()  # if they were asked for, each object's (H, W) uint8 zeros and ones
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.image.shape[0], self.image.shape[1]
+
     def transformed(self, move: Callable[[np.ndarray], np.ndarray], boxes: np.ndarray) -> "Sample":
         masks = [None if mask is None else move(mask) for mask in self.masks]
         return Sample(move(self.image), boxes, self.classes, masks)
@@ -57,7 +61,7 @@ class Augmentation:
 
     def draw_size(self, rng: Generator) -> list[int]:
         low, high = np.sort([self.size, self.max_size or self.size], axis=0)
-        return rng.integers(low, high, endpoint=True).tolist()
+        return np.asarray(rng.integers(low, high, endpoint=True)).tolist()
 
     def shape(self, height: int, width: int, size: Sequence[int]) -> tuple[int, int]:
         """Of the training image that a source image becomes."""
@@ -65,7 +69,7 @@ class Augmentation:
 
     def __call__(self, samples: Sequence[Sample], size: Sequence[int], rng: Generator) -> Sample:
         """One training image, shaped as the first sample is at `size`. Four samples make a mosaic."""
-        height, width = self.shape(*samples[0].image.shape[:2], size)
+        height, width = self.shape(*samples[0].shape, size)
         windows = [(0, 0, width, height)]
         if len(samples) == 4:
             x, y = (int(side * rng.uniform(0.3, 0.7)) for side in (width, height))
@@ -73,9 +77,9 @@ class Augmentation:
         canvas = np.full((height, width, 3), _GREY, np.uint8)
         pasted = []
         for sample, window in zip(samples, windows, strict=True):
-            sample = _cut_tile(sample, tile_shape(*sample.image.shape[:2], self.size, self.tile), rng)
+            sample = _cut_tile(sample, tile_shape(*sample.shape, self.size, self.tile), rng)
             zoom = np.exp(rng.uniform(*np.log(self.zoom))) * (rng.uniform(*_MOSAIC_SCALES) if len(samples) == 4 else 1)
-            rows, columns = fitted_shape(*sample.image.shape[:2], size, self.keep_ratio)
+            rows, columns = fitted_shape(*sample.shape, size, self.keep_ratio)
             sample = _scale(sample, (max(round(rows * zoom), 1), max(round(columns * zoom), 1)))
             if rng.random() < self.flip:
                 sample = _flip(sample)
@@ -90,7 +94,7 @@ class Augmentation:
 
 def _cut_tile(sample: Sample, shape: tuple[int, int], rng: Generator) -> Sample:
     """A random tile. For an object too large for one, the whole image, which is how testing will see it."""
-    if shape == sample.image.shape[:2]:
+    if shape == sample.shape:
         return sample
     sides = np.array(shape[::-1])
     first, last = np.zeros(2), np.array(sample.image.shape[1::-1]) - sides  # where the tile's corner may be
@@ -104,7 +108,7 @@ def _cut_tile(sample: Sample, shape: tuple[int, int], rng: Generator) -> Sample:
 
 
 def _scale(sample: Sample, shape: tuple[int, int]) -> Sample:
-    height, width = sample.image.shape[:2]
+    height, width = sample.shape
     factors = np.tile([shape[1] / width, shape[0] / height], 2)
     return sample.transformed(lambda pixels: resize(pixels, shape), sample.boxes * factors)
 
@@ -117,7 +121,7 @@ def _flip(sample: Sample) -> Sample:
 
 def _rotate(sample: Sample, degrees: float) -> Sample:
     """A box becomes the bounds of its turned inner ellipse: those of its corners are too loose for most objects."""
-    height, width = sample.image.shape[:2]
+    height, width = sample.shape
     matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
 
     def warp(pixels: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def _draw_scene(rng: Generator) -> tuple[np.ndarray, list[tuple[int, list[float]
         cv2.line(image, start, end, rng.integers(0, 200, 3).tolist(), 1, cv2.LINE_AA)
     taken = np.zeros((_HEIGHT, _WIDTH), bool)
     objects = []
-    for side in np.sort(np.exp(rng.uniform(*np.log(_SIDES), rng.integers(4, 12))))[::-1]:
+    for side in np.sort(np.exp(rng.uniform(*np.log(_SIDES), size=int(rng.integers(4, 12)))))[::-1]:
         category = int(rng.integers(len(_CORNERS)))
         points = _outline(list(_CORNERS)[category], side, rng)
         extent = points.max(0)

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -40,8 +39,12 @@ def run_table(folder: Path, overrides: list[str], seeds: int, rows: str | None, 
     digest = cache(labels_digest)
     runs: dict[str, list[Run]] = {name: [] for name in configs}
     for name, config in configs.items():
-        with suppress() if name in chosen else suppress(InputError):
+        try:
             runs[name] = [Run(config, overrides, number, output, digest) for number in range(seeds)]
+        except InputError as error:
+            if name in chosen:
+                raise
+            logger.info("Leaving out %s: %s", name, str(error).splitlines()[0])
     make_folder(output)
 
     def current() -> Table:

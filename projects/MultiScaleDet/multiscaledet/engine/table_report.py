@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 from matplotlib.figure import Figure
 from tabulate import tabulate
 
@@ -66,12 +67,13 @@ class Table:
         return self.paper.rows.get(row, {}).get(column)
 
     def write(self, folder: Path) -> None:
-        with replacing(folder / "table.md") as partial:
-            partial.write_text(self.markdown(), encoding="utf-8")
-        with replacing(folder / "table.csv") as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
-            csv.writer(file).writerows(self._csv_lines())
-        with replacing(folder / "table.png") as partial:
-            self._plot().savefig(partial, format="png", dpi=130)
+        with FileLock(folder / ".table.lock"):  # another command may be training other rows
+            with replacing(folder / "table.md") as partial:
+                partial.write_text(self.markdown(), encoding="utf-8")
+            with replacing(folder / "table.csv") as path, path.open("w", newline="", encoding="utf-8-sig") as file:
+                csv.writer(file).writerows(self._csv_lines())
+            with replacing(folder / "table.png") as partial:
+                self._plot().savefig(partial, format="png", dpi=130)
 
     def markdown(self) -> str:
         lines = []

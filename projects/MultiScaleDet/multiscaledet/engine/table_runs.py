@@ -113,8 +113,8 @@ def _settings(cfg: DictConfig, digest: Callable[[str], str]) -> dict[str, Any]:
 def _seconds_an_image(detector: Detector, cfg: DictConfig) -> float:
     """The median for one image at a time, from decoded pixels to boxes."""
     dataset = prepare_dataset(cfg)
-    records, seconds = dataset.splits[scored_split(cfg, dataset)], []
-    for record in records:
+    seconds: list[float] = []
+    for record in dataset.splits[scored_split(cfg, dataset)]:
         try:
             pixels = read_image(record)
         except InputError:  # results.json lists it
@@ -135,4 +135,4 @@ def _hardware(detector: Detector) -> str:
     precision = str(detector.dtype).removeprefix("torch.")
     if detector.device.type == "cuda":
         return f"{torch.cuda.get_device_name(detector.device)}, {precision}"
-    return f"{detector.device.type.upper()}, {torch.get_num_threads()} threads, {precision}"
+    return f"{detector.device.type.upper()}, {torch.get_num_threads()} thread(s), {precision}"

@@ -65,5 +65,5 @@ class Pooler(ROIPooler):
         lengths = (row_counts * column_counts)[order].repeat_interleave(bins * bins)
         pooled = F.embedding_bag(
             torch.cat(cells), table, lengths.cumsum(0) - lengths, mode="sum", per_sample_weights=torch.cat(weights)
-        )
+        ).to(x[0].dtype)
         return pooled.view(len(boxes), bins, bins, -1).index_select(0, order.argsort()).permute(0, 3, 1, 2)

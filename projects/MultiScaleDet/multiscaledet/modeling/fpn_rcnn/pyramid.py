@@ -1,5 +1,7 @@
 """Detectron2's feature pyramid, P2 to P6, and its proposal network over those levels."""
 
+import warnings
+
 import torch
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.backbone.fpn import FPN, LastLevelMaxPool
@@ -18,6 +20,8 @@ from ..rcnn.rpn import ProposalHead
 from ..trunk import Trunk
 
 STRIDES = {"p2": 4, "p3": 8, "p4": 16, "p5": 32, "p6": 64}
+
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # from Detectron2's anchor generator
 
 
 class RegionPyramid(FPN):
