@@ -22,7 +22,7 @@ def disc(channel):
 )
 def test_boxes_follow_their_pixels(settings):
     for seed in range(10):
-        image, (box,), _ = Augmentation([200, 200], **settings)([disc(0)], [200, 200], np.random.default_rng(seed))
+        image, (box,), *_ = Augmentation([200, 200], **settings)([disc(0)], [200, 200], np.random.default_rng(seed))
         ys, xs = np.nonzero(image[..., 0] > 127)
         np.testing.assert_allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1.6)
 
@@ -31,7 +31,7 @@ def test_a_mosaic_keeps_each_box_with_its_image():
     counts = []
     for seed in range(10):
         samples = [disc(channel) for channel in (0, 1, 2, 0)]
-        image, boxes, classes = Augmentation([200, 200])(samples, [200, 200], np.random.default_rng(seed))
+        image, boxes, classes, _ = Augmentation([200, 200])(samples, [200, 200], np.random.default_rng(seed))
         counts.append(len(boxes))
         for (x1, y1, x2, y2), channel in zip(boxes.round().astype(int), classes, strict=True):
             assert (image[y1:y2, x1:x2, channel] > 127).mean() > 0.5

@@ -14,7 +14,7 @@ from multiscaledet.engine.step import accumulate_gradients
 from multiscaledet.engine.trainer import Trainer
 from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.inference.checkpoint import Checkpoint
-from tests.helpers import TINY, TINY_TRUNK, model_of, randomize, tiny_config, train_arguments
+from tests.helpers import TINY, TINY_TRUNK, labelled_image, model_of, randomize, tiny_config, train_arguments
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "F1", "LAMR")
 
@@ -56,7 +56,7 @@ def test_accumulated_passes_give_the_whole_batchs_gradient(scenes, tmp_path):
     def gradient(images_per_pass):
         settings = [f"data.root={scenes}", "train.precision=fp32"]
         trainer = Trainer(tiny_config("mfsmnet", *settings, f"train.output_dir={tmp_path}"))
-        inputs = trainer.batches[0, 0].inputs[:1] * 3
+        inputs = [labelled_image([[0, 0, 60, 60], [60, 30, 126, 94]])] * 3
         accumulate_gradients(trainer.model.train(), inputs, images_per_pass, trainer.autocast, trainer.scaler)
         return torch.cat([p.grad.flatten() for p in trainer.model.parameters() if p.requires_grad])
 

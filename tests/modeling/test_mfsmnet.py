@@ -57,7 +57,7 @@ def naive_asm(grid, anchors, gt_boxes, gt_classes, logits, boxes):
         cut = statistics.mean(quality[a] for a in near) + statistics.stdev(quality[a] for a in near)
         candidates.append({a: (quality[a], ops.box_iou(anchors[a][None], box[None]).item()) for a in near})
         for a in near:
-            if (grid.points[a] > box[:2]).all() and (grid.points[a] < box[2:]).all():
+            if (grid.points[a] > box[:2] + 0.01).all() and (grid.points[a] < box[2:] - 0.01).all():
                 inside_any.add(a)
                 if quality[a] > 0 and quality[a] >= cut and quality[a] > claims.get(a, (0,))[0]:
                     claims[a] = (quality[a], index)

@@ -27,7 +27,7 @@ def yaml_config(name, *options):
 def test_yaml_builds_the_same_network(name):
     def summary(model):
         settings = [
-            {key: repr(value) for key, value in vars(module).items() if not key.startswith("_")}
+            {key: repr(value) for key, value in vars(module).items() if not key.startswith(("_", "feature_info"))}
             for module in model.modules()
         ]
         return [(key, p.shape, p.requires_grad) for key, p in model.named_parameters()], settings

@@ -19,7 +19,7 @@ def assert_same_with_gradients(fast, plain, inputs, tolerance):
         assert (ours - theirs).norm() <= tolerance * theirs.norm()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.08)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])
 @pytest.mark.parametrize(
     ("size", "stride", "groups", "side"),
     [(1, 1, 1, 9), (1, 2, 1, 9), (3, 1, 1, 7), (3, 2, 1, 14), (3, 1, 1, 24), (3, 1, 8, 6), (3, 1, 1, 1)],

@@ -34,7 +34,8 @@ def choose_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32)
+    # With the cache, a weight first cast in OHEM's pass without gradients could get none in the second.
+    return torch.autocast(device.type, dtype=dtype, enabled=dtype != torch.float32, cache_enabled=False)
 
 
 def place(model: torch.nn.Module, device: torch.device) -> None:

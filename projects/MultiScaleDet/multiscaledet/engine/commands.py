@@ -35,10 +35,11 @@ def run(config_file: str, overrides: list[str], resume: bool, eval_only: bool) -
 
 
 def train(cfg: DictConfig, resume: bool) -> None:
-    trainer = Trainer(cfg)
-    trainer.resume_or_load(resume)
-    with log_to_file(trainer.folder.path / "log.txt" if comm.is_main_process() else None):
+    with log_to_file() as start_log:
+        trainer = Trainer(cfg)
+        trainer.resume_or_load(resume)
         if comm.is_main_process():
+            start_log(trainer.folder.path / "log.txt")
             with replacing(trainer.folder.path / "settings.yaml") as partial:
                 partial.write_text(yaml.safe_dump(trainer.settings(), sort_keys=False, default_flow_style=None))
         trained = sum(parameter.numel() for parameter in trainer.model.parameters() if parameter.requires_grad)

@@ -28,7 +28,7 @@ def read_dataset(cfg: DictConfig) -> Dataset:
             write_scenes(root, count, max(count // 8, 1))
 
         on_main_process(generate)
-    return load_dataset(Path(root).expanduser())
+    return load_dataset(Path(root).expanduser(), masks=cfg.data.get("masks", False))
 
 
 def fit_config(cfg: DictConfig, dataset: Dataset) -> None:
@@ -46,6 +46,8 @@ def prepare_dataset(cfg: DictConfig, training: bool = True) -> Dataset:
         dataset = training_splits(dataset, cfg.data.protocol or None)
     sizes = ", ".join(f"{len(records):,} {split}" for split, records in dataset.splits.items())
     logger.info("%s: %d classes; %s images.", dataset.root, len(dataset.class_names), sizes)
+    if training and (masks := dataset.splits["train"].masks):
+        logger.info("%d of the %d training objects have a mask.", masks.present.sum(), len(masks.present))
     fit_config(cfg, dataset)
     return dataset
 

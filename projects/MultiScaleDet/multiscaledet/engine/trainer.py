@@ -175,6 +175,13 @@ class Trainer(DefaultTrainer):
 
     def resume_or_load(self, resume: bool = True) -> None:
         on_main_process(lambda: self.folder.claim(resume))
+        try:
+            self._load(resume)
+        except InputError:
+            self.folder.release()
+            raise
+
+    def _load(self, resume: bool) -> None:
         path = on_main_process(self.folder.newest) if resume else None
         if path is None:
             load_initial_weights(self.model, self.cfg.train.init_checkpoint, self.dataset.class_names)

@@ -9,6 +9,7 @@ import jinja2
 import numpy as np
 
 from multiscaledet.data.images import read_image
+from multiscaledet.errors import InputError
 from multiscaledet.evaluation import charts
 from multiscaledet.evaluation.charts import Axis, Chart
 from multiscaledet.evaluation.coco_ap import SIZE_EDGES
@@ -108,7 +109,10 @@ def _worst_images(scoring: Scoring, diagnosis: Diagnosis) -> list[dict[str, Any]
 
 def _drawn_image(scoring: Scoring, diagnosis: Diagnosis, image: int) -> dict[str, Any]:
     record, objects, found = scoring.records[image], scoring.objects, diagnosis.detections
-    pixels = read_image(record)
+    try:
+        pixels = read_image(record)
+    except InputError:  # damaged since the data was read; its misses are shown on grey
+        pixels = np.full((record["height"], record["width"], 3), 128, np.uint8)
     scale = _THUMBNAIL_SIDE / max(pixels.shape[:2])
     height, width = (max(round(side * scale), 1) for side in pixels.shape[:2])
     if scale < 1:

@@ -76,7 +76,7 @@ def ImprovedRPN(cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> ProposalNetw
 
     def nms(soft: bool, top_k: int) -> Suppression:
         return Suppression(
-            "linear" if soft else "hard", rpn.SOFT_NMS.THRESH if soft else rpn.NMS_THRESH, top_k, min_score=0
+            "linear" if soft else "hard", rpn.SOFT_NMS.THRESH if soft else rpn.NMS_THRESH, top_k, min_score=0.0
         )
 
     return ProposalNetwork(
