@@ -34,6 +34,13 @@ def test_the_summary_and_the_sheet(files, tmp_path):
         assert np.asarray(sheet).max() > 150
 
 
+@pytest.mark.parametrize("side, advice", [(4, ["320"]), (16, ["640"]), (32, ["1280"]), (48, [])])
+def test_tiles_are_advised_for_objects_that_would_shrink_away(files, tmp_path, side, advice):
+    size = (1920, 1440)  # three times custom.py's
+    content = {"a.xml": files.xml(("cat", 1, 1, side, side), size=size), "a.jpg": files.jpeg(size)}
+    assert re.findall(r"data\.tile=(\d+)", check_dataset(files.write(content), tmp_path / "out")) == advice
+
+
 def test_data_that_cannot_be_trained_on(files, tmp_path):
     assert "no boxes to learn from" in check_dataset(files.write({"a.xml": files.xml(), "a.jpg": None}), tmp_path)
 

@@ -3,12 +3,14 @@ import os
 from pathlib import Path
 
 import cv2
+import numpy as np
 import pytest
 from PIL import Image
 
 from multiscaledet import Detector
 from multiscaledet.cli import main
 from multiscaledet.inference import demo
+from multiscaledet.inference.drawing import draw
 
 PATCH = (32, 16, 80, 64, 1)
 
@@ -55,6 +57,14 @@ def test_an_image_gives_a_drawing_and_coco_results(detect, save, tmp_path):
     }
     drawn, original = cv2.imread("output/detect/a.png"), cv2.imread("a.png")
     assert drawn.shape == original.shape and (drawn != original).any() and not drawn[85:].any()
+
+
+def test_marks_have_their_colour_and_leave_the_picture_alone(patch_detector, paint):
+    image = paint(400, 600, [(100, 100, 300, 300, 1)]) | np.uint8([40, 0, 10])
+    drawn = draw(image, patch_detector([[600, 400]])(image), ["a", "b", "c"])
+    assert (drawn[150:290, 110:290] == image[150:290, 110:290]).all() and (drawn[310:] == image[310:]).all()
+    blue, green, red = drawn[200, 99].tolist()  # the second class is pink
+    assert red > blue > green
 
 
 @pytest.mark.parametrize(

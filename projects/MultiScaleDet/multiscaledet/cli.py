@@ -36,17 +36,19 @@ def _detect(arguments: argparse.Namespace) -> None:
         raise InputError("name the trained model with --checkpoint FILE")
     if arguments.labels and not arguments.input:
         raise InputError("--labels needs images: give --input")
+    if arguments.config_file and arguments.checkpoint and arguments.checkpoint.suffix.lower() == ".onnx":
+        raise InputError(f"{arguments.checkpoint}: an exported model holds its settings; leave out --config-file")
     from .inference.demo import detect_images, detect_video, label_images
     from .inference.detector import Detector
 
     if arguments.config_file:
         from .config import load_config
         from .engine.commands import trained_checkpoint
-        from .inference.checkpoint import Checkpoint
+        from .published.loading import checkpoint_for
 
         cfg = load_config(arguments.config_file, arguments.opts)
         path = arguments.checkpoint or trained_checkpoint(cfg)
-        detector = Detector.with_weights(cfg, Checkpoint.load(path), path)
+        detector = Detector.with_weights(cfg, checkpoint_for(cfg, path), path)
     else:
         detector = Detector.from_checkpoint(arguments.checkpoint, arguments.opts)
     detector = detector.tiled(arguments.tile)

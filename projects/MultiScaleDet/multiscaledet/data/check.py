@@ -18,6 +18,7 @@ from multiscaledet.data.folder import fold
 from multiscaledet.data.images import ImageError, read_image
 from multiscaledet.data.labels import Findings
 from multiscaledet.data.loader import sample_images
+from multiscaledet.data.preprocessing import fitted_shape
 from multiscaledet.data.records import Dataset, Records, describe
 from multiscaledet.data.sheet import draw_sheet
 from multiscaledet.data.splits import training_splits
@@ -25,6 +26,7 @@ from multiscaledet.errors import InputError
 
 _SAMPLES = 12
 _FEW_BOXES = 10
+_TINY, _VISIBLE = 12, 16  # pixels at the model's input: an object's side that calls for tiles, and the one to aim at
 
 
 class Anchors(NamedTuple):
@@ -129,7 +131,27 @@ def _size_table(records: Records) -> str:
         )
     headers = ["recipe, input", "anchors", "size at 5 / 50 / 95%", "anchor IoU >= 0.5", "too small"]
     shares = f"Objects: {small:.0%} small (under 32 px), {medium:.0%} medium, {large:.0%} large (over 96 px)."
-    return f"{shares}\n{tabulate(rows, headers, disable_numparse=True)}"
+    return f"{shares}\n{tabulate(rows, headers, disable_numparse=True)}{_tile_advice(records, size)}"
+
+
+def _tile_advice(records: Records, size: list[int]) -> str:
+    """Nothing, unless over a tenth of the objects are tiny at the recommended recipe's `size`."""
+    heights, widths = records.heights.tolist(), records.widths.tolist()
+    scales = np.array(
+        [max(fitted_shape(*shape, size, True)) / max(shape) for shape in zip(heights, widths, strict=True)]
+    )
+    sides = (records.boxes[:, 2:] - records.boxes[:, :2]).prod(1) ** 0.5
+    share = np.mean(sides * scales[records.box_images] < _TINY)
+    if share <= 0.1:
+        return ""
+    # A tile is resized to `size`. Enlarging it more than twice would add time but no detail.
+    tile = int(max(size) * max(np.percentile(sides, 10) / _VISIBLE, 0.5)) // 32 * 32
+    if tile >= np.median(np.maximum(heights, widths)):
+        return ""
+    return (
+        f"\n{share:.0%} of the objects are under {_TINY} px at {size[0]} x {size[1]}. "
+        f"Train and test on tiles: add data.tile={tile}"
+    )
 
 
 def _identical_images(dataset: Dataset) -> dict[str, list[str]]:

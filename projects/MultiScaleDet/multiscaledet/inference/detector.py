@@ -19,6 +19,8 @@ from ..data.images import read_image
 from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
+from ..published.files import local_file
+from ..published.loading import checkpoint_for
 from .checkpoint import Checkpoint, build_model, load_weights
 from .onnx_model import OnnxModel
 from .views import Views
@@ -95,8 +97,10 @@ class Detector:
     @classmethod
     def from_config(cls, cfg: DictConfig, *, tile: int | None = None) -> "Detector":
         """The config's model, with the checkpoint that `train.init_checkpoint` names, or else untrained."""
-        path = cfg.train.init_checkpoint
-        return cls.with_weights(cfg, None if path in ("", PRETRAINED) else Checkpoint.load(path), path).tiled(tile)
+        if cfg.train.init_checkpoint in ("", PRETRAINED):
+            return cls.with_weights(cfg, None, "").tiled(tile)
+        path = local_file(cfg.train.init_checkpoint)
+        return cls.with_weights(cfg, checkpoint_for(cfg, path), path).tiled(tile)
 
     @classmethod
     def with_weights(cls, cfg: DictConfig, checkpoint: Checkpoint | None, path: str | os.PathLike[str]) -> "Detector":

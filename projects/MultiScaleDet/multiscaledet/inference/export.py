@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from detectron2.structures import Instances
 
-from ..data.preprocessing import fitted_shape
 from ..errors import InputError
 from ..files import make_folder, replacing
 from ..modeling.base import BaseDetector
@@ -21,7 +20,7 @@ from .views import Views
 
 logger = logging.getLogger(__name__)
 
-_PROBE_SHAPES = ((3, 4), (16, 9), (1, 1), (1, 5))
+_PROBE_SHAPES = ((480, 640), (1001, 563), (97, 97), (150, 700))
 _PIXEL_TOLERANCE, _SCORE_TOLERANCE = 0.5, 0.002
 _SHARE_ALIKE = 0.9  # rounding can swap two close scores, and with them the box that survives
 
@@ -57,7 +56,7 @@ def _checked_graph(model: BaseDetector, views: Views, metadata: dict[str, str]) 
     """The file's content, and the number of detections that it was checked on."""
     from .onnx_graph import build_graph
 
-    probes, views = list(_probes(views)), replace(views, tile=0)
+    probes, views = list(_probes()), replace(views, tile=0)
     with torch.no_grad():
         expected = views.detect(model, probes)
     try:
@@ -76,14 +75,12 @@ def _checked_graph(model: BaseDetector, views: Views, metadata: dict[str, str]) 
     return content, total
 
 
-def _probes(views: Views) -> Iterator[np.ndarray]:
-    """Blotchy pictures of several shapes. Each is a whole multiple of its resized self, so no rounding differs."""
+def _probes() -> Iterator[np.ndarray]:
+    """Blotchy pictures of several shapes."""
     rng = np.random.default_rng(0)
-    for index, (height, width) in enumerate(_PROBE_SHAPES):
-        rows, columns = fitted_shape(height, width, views.sizes[0], views.keep_ratio)
+    for rows, columns in _PROBE_SHAPES:
         layers = [cv2.resize(rng.normal(128, 110, (cells, cells, 3)), (columns, rows)) for cells in (4, 12, 40)]
-        picture = np.mean(layers, axis=0).clip(0, 255).astype(np.uint8)
-        yield picture.repeat(1 + index % 2, axis=0).repeat(1 + index % 2, axis=1)
+        yield np.mean(layers, axis=0).clip(0, 255).astype(np.uint8)
 
 
 def _count_alike(expected: Instances, found: Instances) -> int:

@@ -30,6 +30,28 @@ from .onnx_nms import OPSET, TRANSLATIONS, OnnxSuppression
 _JOINTS = ("normalised", "resized_size", "original_size")
 
 
+def _taps(length: int, count: int) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis: the two source pixels of each of `count` new ones, and their weights in 2048ths."""
+    step = torch.tensor(length, dtype=torch.float64) / torch.tensor(count, dtype=torch.float64)
+    positions = ((torch.arange(count).double() + 0.5) * step - 0.5).float()
+    before = positions.floor()
+    weights = (1 - (positions - before), positions - before)
+    last = torch.tensor(length) - 1
+    return [((before.long() + i).clamp(min=0).minimum(last), (weights[i] * 2048).round()) for i in range(2)]
+
+
+def _resize(image: Tensor, rows: int, columns: int) -> Tensor:
+    """(H, W, 3) -> (3, rows, columns), rounding as OpenCV does. ONNX's own resizing would move AP by 0.2."""
+    across, parts = _taps(image.shape[1], columns), []
+    for ys, y_weights in _taps(image.shape[0], rows):
+        lines = image.index_select(0, ys)
+        left, right = (
+            lines.index_select(1, xs).permute(2, 0, 1).float() * (x_weights / 16) for xs, x_weights in across
+        )
+        parts.append(((left + right).floor() * (y_weights[:, None] / 65536)).floor())
+    return ((parts[0] + parts[1] + 2) * 0.25).floor()
+
+
 class _Prepare(nn.Module):
     """(H, W, 3) uint8 BGR -> the network's input, and the (1, 2) sizes after and before resizing."""
 
@@ -41,8 +63,7 @@ class _Prepare(nn.Module):
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         rows, columns = fitted_shape(image.shape[0], image.shape[1], self.size, self.keep_ratio)
         height, width = self.padded_size(rows, columns)
-        resized = F.interpolate(image.permute(2, 0, 1)[None].float(), (rows, columns), mode="bilinear")
-        normalised = (resized.round().flip(1) - self.mean) / self.std
+        normalised = (_resize(image, rows, columns).flip(0)[None] - self.mean) / self.std
         padded = F.pad(normalised, (0, width - columns, 0, height - rows))
         return padded, torch.tensor([[rows, columns]]), torch.tensor([image.shape[:2]])
 

@@ -21,6 +21,7 @@ from ..ops.boxes import centers, iou, sides
 MAX_TILES = 10_000
 _OVERLAP = 0.25  # of a tile's side, at least
 _SLACK = 0.02  # of a tile's side: how far two sightings of one edge may differ
+_LARGE = 0.1  # of the image's side: from here up, the pass over the whole image counts
 _AGREEMENT = 0.5  # IoU
 _TRUSTED = 1 / 3  # of an object's best score, for another piece to extend its box
 _TILES_AT_ONCE = 16
@@ -80,8 +81,10 @@ def detect_in_tiles(
             sightings.append(seen.select((x.first <= xs) & (xs <= x.last) & (y.first <= ys) & (ys <= y.last)))
     (found,) = detect([image])
     whole = _sighting(found, 0, 0, (height, width))
-    # What fits in the overlap was whole in some tile, and in more detail there.
-    sightings.append(whole.select((sides(whole.boxes) > torch.tensor(shape[::-1]) * _OVERLAP).any(1)))
+    # The tiles saw smaller objects in far more detail, and what fits in their overlap they saw uncut.
+    tile_sides = torch.tensor(shape[::-1])
+    least = (sides(whole.window) * _LARGE).clamp(tile_sides * _OVERLAP, tile_sides.float())
+    sightings.append(whole.select((sides(whole.boxes) > least).any(1)))
     boxes, scores, classes = _merge(sightings, _overlapping(places))
     merged = Instances((height, width), pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
     return merged.to(found.scores.device)
