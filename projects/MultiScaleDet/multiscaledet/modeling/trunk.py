@@ -105,22 +105,27 @@ class Trunk(TimmPart, Backbone):
         # RGB, 0..255
         self.pixel_mean = [255 * value for value in self.body.pretrained_cfg["mean"]]
         self.pixel_std = [255 * value for value in self.body.pretrained_cfg["std"]]
-        if stage := trunk_stages(name).get(frozen_stride):
-            self._freeze_through(stage["module"])
+        frozen = self._parameters_through(frozen_stride)
+        # Some bodies keep the stages after the last map. They get no gradient, which DDP would wait for.
+        if max(strides) < max(trunk_stages(name)) and (used := self._parameters_through(max(strides))):
+            frozen |= set(self.body.parameters()) - used
+        for parameter in frozen:
+            parameter.requires_grad_(False)
         self.train()
 
     def cut(self, **options: Any) -> nn.Module:
         indices = [trunk_stages(self.name)[shape.stride]["index"] for shape in self.shapes.values()]
         return timm.create_model(self.name, features_only=True, out_indices=indices, **options)
 
-    def _freeze_through(self, last: str) -> None:
-        modules = list(self.body.named_modules())
-        for position, (name, module) in enumerate(modules):
-            if name.replace(".", "_") == last.replace(".", "_"):  # timm flattens some names
-                module.requires_grad_(False)
-                for _, earlier in modules[:position]:
-                    for parameter in earlier.parameters(recurse=False):
-                        parameter.requires_grad_(False)
+    def _parameters_through(self, stride: int) -> set[nn.Parameter]:
+        """Those of the layers up to the map at `stride`; none if there is no such map."""
+        last = trunk_stages(self.name).get(stride, {}).get("module")
+        earlier: set[nn.Parameter] = set()
+        for name, module in self.body.named_modules():
+            if last and name.replace(".", "_") == last.replace(".", "_"):  # timm flattens some names
+                return earlier.union(module.parameters())
+            earlier.update(module.parameters(recurse=False))
+        return set()
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self.shapes

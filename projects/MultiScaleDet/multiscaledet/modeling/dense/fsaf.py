@@ -29,22 +29,24 @@ class CenterRegion:
     least_share: float = 0.01
 
     def __call__(self, grid: Grid, targets: Targets, num_classes: int) -> tuple[Labels, Tensor]:
-        """Also (B, A, C): the classes of the objects that lost a cell to a smaller one. They get no loss there."""
+        """Also (B, A, C): the classes of objects whose core touches a cell that is not theirs. They get no loss."""
         squares, in_image = grid.squares(1), grid.in_image()
 
-        def claims(boxes: Tensor) -> Tensor:
+        def in_core(boxes: Tensor) -> Tensor:
             middle, half = centers(boxes), sides(boxes) / 2 * self.core
             shared = torch.minimum(squares[:, 2:], middle + half) - torch.maximum(squares[:, :2], middle - half)
-            in_core = shared.clamp(min=0).prod(-1) / grid.strides[:, 0].square() > self.least_share
-            return in_core & (edge_distances(grid.points, boxes).amin(-1) > 0) & in_image[:, None]
+            return shared.clamp(min=0).prod(-1) / grid.strides[:, 0].square() > self.least_share
+
+        def claims(boxes: Tensor) -> Tensor:
+            return in_core(boxes) & (edge_distances(grid.points, boxes).amin(-1) > 0) & in_image[:, None]
 
         objects, positive, _ = smallest_object(targets, claims)
-        losers = squares.new_zeros(*positive.shape, num_classes)
+        cores = squares.new_zeros(*positive.shape, num_classes)
         for run in in_runs(targets):
-            claimed = claims(run.boxes).mT.float()
-            losers.scatter_add_(2, run.classes.clamp(min=0).mT.expand_as(claimed), claimed)
+            touched = in_core(run.boxes).mT.float()
+            cores.scatter_add_(2, run.classes.clamp(min=0).mT.expand_as(touched), touched)
         own_class = take(targets.classes, objects).clamp(min=0)[..., None]
-        ignored = losers.scatter_add_(2, own_class, -positive[..., None].float()) > 0
+        ignored = cores.scatter_add_(2, own_class, -positive[..., None].float()) > 0
         return Labels(objects, positive & ~ignored.gather(2, own_class)[..., 0], in_image), ignored
 
 
