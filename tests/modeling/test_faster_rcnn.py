@@ -9,7 +9,7 @@ from multiscaledet.modeling.batches import Detections, Targets
 from multiscaledet.modeling.parts import describe
 from multiscaledet.modeling.rcnn.matching import BoxLoss, match, sample
 from multiscaledet.modeling.rcnn.region_features import Res5, VGGClassifier, region_features
-from multiscaledet.modeling.rcnn.roi_heads import hardest
+from multiscaledet.modeling.rcnn.roi_heads import Regions, hardest
 from multiscaledet.modeling.trunk import Trunk
 from tests.helpers import TINY_TRUNK, labelled_image, model_of, random_boxes, randomize
 
@@ -66,7 +66,7 @@ def test_each_switch_changes_what_it_names():
 def test_diou_loss_by_hand():
     # The deltas move the reference half its width to the right and down: to [1, 1, 3, 3].
     box, deltas = torch.tensor([[[0.0, 0, 2, 2]] * 2]), torch.tensor([[[5.0, 5, 0, 0]] * 2]).bfloat16()
-    loss = BoxLoss("diou", (10, 5), beta=1, diou_weight=1)(deltas, box, box, torch.tensor([[True, False]]))
+    loss = BoxLoss("diou", (10, 5), beta=1)(deltas, box, box, torch.tensor([[True, False]]))
     assert loss.dtype == torch.float32
     assert loss[0].tolist() == pytest.approx([1 - 1 / 7 + 2 / 18, 0])
 
@@ -87,6 +87,16 @@ def test_ohem_trains_on_the_highest_losses_of_its_pool():
     assert torch.equal(pool.boxes, torch.cat([boxes[:, :30], targets.boxes], dim=1))
     losses = sum(heads.region_losses(x, pool))[0].detach()
     assert torch.equal(heads.choose(x, pool).boxes[0], pool.boxes[0, ops.nms(pool.boxes[0], losses, 0.7)[:6]])
+
+
+def test_ohem_with_diou_takes_a_false_alarm_before_a_loose_positive():
+    heads = model_of(
+        row("improve5", f"trunk={TINY_TRUNK}", "model.num_classes=1", "model.roi_heads.regions_per_image=1")
+    ).roi_heads
+    heads.predict = lambda *_: (torch.tensor([[[4.0, 0], [1.0, 0]]]), torch.zeros(1, 2, 1, 4))
+    boxes, gt_boxes = torch.tensor([[[0.0, 0, 10, 6], [50, 50, 60, 60]]]), torch.tensor([[[0.0, 0, 10, 10]] * 2])
+    regions = Regions(boxes, gt_boxes, torch.tensor([[0, 1]]), torch.tensor([[True, True]]))
+    assert heads.choose(None, regions).gt_classes.tolist() == [[1]]  # a loss of 1.31, against 0.02 + 0.42
 
 
 def test_matching_over_many_objects():

@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
+from multiscaledet.ops import bf16_kernels
 from multiscaledet.ops.convolution import convolve
 from multiscaledet.ops.pooling import pyramid_pool
 from multiscaledet.ops.roi_align import pool, pooling_weights
@@ -19,7 +20,7 @@ def assert_same_with_gradients(fast, plain, inputs, tolerance):
         assert (ours - theirs).norm() <= tolerance * theirs.norm()
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.1)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.02)])
 @pytest.mark.parametrize(
     ("size", "stride", "groups", "side"),
     [(1, 1, 1, 9), (1, 2, 1, 9), (3, 1, 1, 7), (3, 2, 1, 14), (3, 1, 1, 24), (3, 1, 8, 6), (3, 1, 1, 1)],
@@ -31,13 +32,29 @@ def test_convolution(dtype, tolerance, size, stride, groups, side):
     )
     x = torch.randn(4, 8, side, side + 1, requires_grad=True)
     shortcut = torch.randn_like(conv(x), requires_grad=True)
-    plain = (norm(conv(x)) + shortcut).relu()
+    summed = norm(conv(x)) + shortcut
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
         with torch.no_grad():
             inferred = convolve(x, conv, norm, shortcut=shortcut, relu=True)
         fast = convolve(x, conv, norm, shortcut=shortcut, relu=True)
-    assert (inferred - plain).norm() <= tolerance * plain.norm()
+    assert (inferred - summed.relu()).norm() <= tolerance * summed.relu().norm()
+    assert torch.equal(fast, inferred)
+    plain = summed * (fast > 0)  # rounding may move a sum across 0, and its gradient with it
     assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], tolerance)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 1, 1), (3, 64, 9, 11)])
+def test_group_norm_relu(shape):
+    torch.manual_seed(0)
+    norm, x = randomize(nn.GroupNorm(2, shape[1])), (torch.randn(shape) * 3 + 1).bfloat16().requires_grad_()
+    fast = bf16_kernels.GroupNormReLU.apply(x, norm.weight, norm.bias, 2, norm.eps)
+    assert_same_with_gradients(fast, norm(x.float()).relu(), [x, *norm.parameters()], 0.01)
+    assert bf16_kernels.GroupNormReLU.apply(x * torch.nan, norm.weight, norm.bias, 2, norm.eps).isnan().all()
+
+
+def test_scaled_weights_round_as_pytorch_does():
+    rows, scale = torch.randn(9, 301), torch.randn(9)
+    assert torch.equal(bf16_kernels.scale_rows(rows, scale), (rows * scale[:, None]).bfloat16())
 
 
 def test_kept_weights_follow_every_change():

@@ -7,7 +7,8 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
-from ..ops.convolution import convolve
+from ..ops import bf16_kernels
+from ..ops.convolution import convolve, is_being_traced
 
 
 class Conv(nn.Conv2d):
@@ -47,7 +48,10 @@ class ConvNormReLU(nn.Module):
         self.norm = nn.GroupNorm(min(32, outputs // 2), outputs)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.norm(self.conv(x)).relu_()
+        x, norm = self.conv(x), self.norm
+        if x.requires_grad and not is_being_traced() and bf16_kernels.suit(x.dtype, x.device):
+            return bf16_kernels.GroupNormReLU.apply(x, norm.weight, norm.bias, norm.num_groups, norm.eps)
+        return norm(x).relu_()
 
 
 def _is_frozen_norm(layer: nn.Module | None) -> bool:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from . import bf16_kernels
+
 _SMALL_MAP = 400  # cells; up to here a matrix product beats oneDNN's own weight gradient
 
 
@@ -76,7 +78,11 @@ class Trainable(torch.autograd.Function):
         geometry: Geometry,
         relu: bool,
     ) -> Tensor:
-        x, folded = _channels_last(x), scaled(weight, scale, x.dtype)
+        x = _channels_last(x)
+        if scale is not None and bf16_kernels.suit(x.dtype, x.device):
+            folded = from_rows(bf16_kernels.scale_rows(as_rows(weight), scale), weight)
+        else:
+            folded = scaled(weight, scale, x.dtype)
         bias = None if bias is None else bias.to(x.dtype)
         y = run(x, folded, bias, geometry, None if shortcut is None else shortcut.clone(), relu)
         ctx.save_for_backward(x, weight, scale, folded, y if relu else None)
@@ -102,10 +108,11 @@ class Trainable(torch.autograd.Function):
         )
         of_weight = of_scale = None
         if needs_weight or needs_scale:
-            rows = (by_cell.t() @ _patches(x, weight, ctx.geometry) if by_product else as_rows(of_folded)).float()
-            if scale is not None:
-                of_scale = torch.linalg.vecdot(rows, as_rows(weight))
-                rows.mul_(scale[:, None])
-            of_weight = from_rows(rows, weight)
+            rows = by_cell.t() @ _patches(x, weight, ctx.geometry) if by_product else as_rows(of_folded)
+            if scale is not None and bf16_kernels.suit(x.dtype, x.device):
+                rows, of_scale = bf16_kernels.scale_rows_backward(rows, as_rows(weight), scale)
+            elif scale is not None:
+                rows, of_scale = rows * scale[:, None], torch.linalg.vecdot(rows.float(), as_rows(weight))
+            of_weight = from_rows(rows.float(), weight)
         of_bias = by_cell.sum(0).float() if needs_bias else None
         return of_x, of_weight, of_scale, of_bias, gradient if needs_shortcut else None, None, None

@@ -42,7 +42,6 @@ class BoxLoss:
     kind: str
     delta_weights: Sequence[float]
     beta: float
-    diou_weight: float
 
     def __post_init__(self) -> None:
         require_choice("box_loss", self.kind, ("smooth_l1", "diou"))
@@ -50,7 +49,7 @@ class BoxLoss:
     def __call__(self, deltas: Tensor, references: Tensor, gt_boxes: Tensor, positive: Tensor) -> Tensor:
         """(B, N), zero except where `positive`."""
         if self.kind == "diou":
-            loss = self.diou_weight * (1 - diou(decode(deltas, references, self.delta_weights), gt_boxes))
+            loss = 1 - diou(decode(deltas, references, self.delta_weights), gt_boxes)
         else:
             wanted = encode(gt_boxes, references, self.delta_weights)
             loss = F.smooth_l1_loss(deltas, wanted, beta=self.beta, reduction="none").sum(-1)

@@ -57,8 +57,10 @@ class RegionHeads(nn.Module):
         for layer, std in ((self.cls_score, 0.01), (self.bbox_pred, 0.001)):
             nn.init.normal_(layer.weight, std=std)
             nn.init.zeros_(layer.bias)
-        # The weight brings 1 - DIoU to the scale of smooth L1 on these weighted deltas.
-        self.box_loss = BoxLoss(box_loss, delta_weights=(10.0, 5.0), beta=1.0, diou_weight=10.0)
+        self.box_loss = BoxLoss(box_loss, delta_weights=(10.0, 5.0), beta=1.0)
+        # This gives DIoU about the gradient of smooth L1 on those deltas. OHEM ranks without it: with it, every
+        # positive would outrank every hard negative.
+        self.box_weight = 5.0 if box_loss == "diou" else 1.0
         self.num_classes = num_classes
         self.nms = nms
         self.ohem, self.ohem_pool = ohem, ohem_pool
@@ -103,7 +105,7 @@ class RegionHeads(nn.Module):
         regions = self.choose(x, self.label(proposals, targets))
         class_loss, box_loss = self.region_losses(x, regions)
         count = regions.present.sum().clamp(min=1)
-        return {"loss_cls": class_loss.sum() / count, "loss_box": box_loss.sum() / count}
+        return {"loss_cls": class_loss.sum() / count, "loss_box": self.box_weight * box_loss.sum() / count}
 
     def candidates(self, x: Tensor, proposals: Detections, sizes: Tensor) -> Detections:
         logits, deltas = self.predict(x, proposals.boxes)

@@ -63,7 +63,7 @@ class ProposalNetwork(nn.Module):
         halves = torch.tensor([[s / r**0.5 / 2, s * r**0.5 / 2] for s in anchor_sizes for r in aspect_ratios])
         self.register_buffer("cell_anchors", torch.cat([-halves, halves], dim=1), persistent=False)
         self.rpn_head = ProposalHead(in_channels=in_channels, channels=channels, num_anchors=len(halves))
-        self.box_loss = BoxLoss(box_loss, delta_weights=(1.0, 1.0), beta=1 / 9, diou_weight=1.0)
+        self.box_loss = BoxLoss(box_loss, delta_weights=(1.0, 1.0), beta=1 / 9)
         self.train_nms, self.test_nms = train_nms, test_nms
         self.pre_nms = tuple(pre_nms)
         self.anchors_per_image = anchors_per_image
