@@ -3,7 +3,7 @@ the number of workers or processes changes nothing."""
 
 import math
 import signal
-from collections.abc import Iterable, Iterator
+from collections import abc
 from typing import Any, NamedTuple
 
 import cv2
@@ -119,8 +119,8 @@ def _start_worker(_: int) -> None:
 
 
 def load_batches(
-    batches: TrainingBatches, keys: Iterable[tuple[int, float]], workers: int, pin: bool
-) -> Iterator[Batch]:
+    batches: TrainingBatches, keys: abc.Iterable[tuple[int, float]], workers: int, pin: bool
+) -> abc.Generator[Batch, None, None]:
     """Close the iterator when done with it."""
     loader = torch.utils.data.DataLoader(
         _ErrorsAsValues(batches),

@@ -42,7 +42,8 @@ class Validation(HookBase):
         return {key: getattr(self, key) for key in ("latest", "last_step", "best_score", "stale", "seconds")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        for key, value in state.items():
+            setattr(self, key, value)
 
     def before_train(self) -> None:
         # model_best.pth can be newer, and better, than the checkpoint that the run resumes from.

@@ -153,6 +153,6 @@ class GroupNormReLU(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, y, weight, moments = ctx.saved_tensors
         of_x, of_affine = torch.empty_like(y), torch.zeros(2, len(weight))
-        maps = map(_cells, (gradient, x, y))
+        maps = _cells(gradient), _cells(x), _cells(y)
         _normalize_backward(*maps, _array(weight), _array(moments), _cells(of_x), _array(of_affine), ctx.groups)
         return of_x, *of_affine, None, None

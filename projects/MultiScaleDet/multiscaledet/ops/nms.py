@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,18 +42,19 @@ class Suppression:
             classes = torch.zeros_like(scores, dtype=torch.long)
         arrays = [tensor.detach().contiguous() for tensor in (boxes.float(), scores.float(), classes.long())]
         shape = (scores.shape[0], min(self.top_k, scores.shape[1]))
-        settings = (METHODS.index(self.method), self.measure == "diou")
-        limits = (float(self.iou_threshold), float(self.sigma), float(self.min_score))
+        limits = map(float, (self.iou_threshold, self.sigma, self.min_score))
+        settings: Any = (METHODS.index(self.method), self.measure == "diou", *limits)
         on_gpu = scores.is_cuda and scores.shape[1] <= _GPU_CANDIDATES and find_spec("triton") is not None
         device = scores.device if on_gpu else "cpu"
         indices = torch.zeros(shape, dtype=torch.long, device=device)
         kept_scores = torch.full(shape, EMPTY, dtype=torch.float32, device=device)
+        tensors: list[Any] = [*arrays, indices, kept_scores]
         if on_gpu:
             from .nms_gpu import suppress_on_gpu
 
-            suppress_on_gpu(*arrays, indices, kept_scores, *settings, *limits)
+            suppress_on_gpu(*tensors, *settings)
         else:
-            suppress_on_cpu(*(tensor.cpu().numpy() for tensor in (*arrays, indices, kept_scores)), *settings, *limits)
+            suppress_on_cpu(*(tensor.cpu().numpy() for tensor in tensors), *settings)
         return indices.to(scores.device), kept_scores.to(scores.device)
 
 
