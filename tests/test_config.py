@@ -15,6 +15,15 @@ def test_no_initial_weights(text):
     assert load_config("custom.py", [f"train.init_checkpoint={text}"]).train.init_checkpoint == ""
 
 
+@pytest.mark.parametrize(
+    ("size", "least", "most"), [("[400,400]", [380, 300], [640, 450]), ("[200,800]", [190, 600], [320, 900])]
+)
+def test_multi_scale_sizes_follow_the_image_size(size, least, most):
+    cfg = load_config("improved_faster_rcnn/table5/ours.py", [f"data.size={size}"])
+    assert [cfg.augmentation.size, cfg.augmentation.max_size] == [least, most]
+    assert [cfg.test.sizes[0], cfg.test.sizes[-1]] == [least, most]
+
+
 def test_values_and_links():
     cfg = load_config(
         "improved_faster_rcnn/voc.py", ["optimizer.lr=1e-3", "trunk=resnet18", "model.roi_heads.ohem_pool=9"]

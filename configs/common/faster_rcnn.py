@@ -1,6 +1,7 @@
 """Plain Faster R-CNN on ResNet-101, and the first paper's switches."""
 
 from detectron2.config import LazyCall as L
+from omegaconf import OmegaConf
 
 from multiscaledet.modeling.rcnn.detector import FasterRCNN
 from multiscaledet.modeling.rcnn.roi_heads import RegionHeads
@@ -49,6 +50,12 @@ def use_soft_nms(model):
     model.nms.method = "linear"
 
 
+def _at_size(size, at_400):
+    return [round(side * paper / 400) for side, paper in zip(size, at_400, strict=True)]
+
+
 def use_multi_scale(augmentation, test):
-    augmentation.size, augmentation.max_size = [380, 300], [640, 450]
-    test.sizes = [[380, 300], [510, 375], [640, 450]]
+    """The paper's sizes at its 400 x 400; they grow and shrink with `data.size`."""
+    OmegaConf.register_new_resolver("at_size", _at_size, replace=True)
+    test.sizes = [f"${{at_size:${{data.size}},{size}}}" for size in ([380, 300], [510, 375], [640, 450])]
+    augmentation.size, _, augmentation.max_size = OmegaConf.to_container(test.sizes)
