@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import subprocess
 from pathlib import Path
 
 import yaml
@@ -18,6 +19,12 @@ async def create(environment_file: Path, prefix: Path) -> None:
     records = await solve(environment["channels"], specs, virtual_packages=machine)
     print(f"Installing {len(records)} packages into {prefix}")
     await install(records, prefix.resolve(), show_progress=False)
+    # Unlike conda, the installer leaves pure-Python packages uncompiled, which slows every start where Python may not
+    # write its caches. A few files are not meant to compile, hence no check.
+    packages = [str(path) for path in prefix.glob("lib/python3*/site-packages") if not path.parent.is_symlink()]
+    subprocess.run(
+        [prefix / "bin/python", "-W", "ignore", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/", *packages]
+    )
 
 
 if __name__ == "__main__":
