@@ -40,6 +40,7 @@ class RetinaHead(TowerHead):
         return Predictions(logits, decode(deltas, self.anchors(grid), self.delta_weights), regression=deltas)
 
     def losses(self, predictions: Predictions, grid: Grid, targets: Targets, assigner: MaxIoU) -> dict[str, Tensor]:
+        assert predictions.regression is not None
         anchors = self.anchors(grid)
         labels = assigner(anchors[None], grid.in_image().repeat_interleave(len(self.cell_anchors), dim=1), targets)
         errors = (encode(labels.boxes(targets), anchors, self.delta_weights) - predictions.regression).abs().sum(-1)
