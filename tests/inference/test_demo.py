@@ -190,6 +190,12 @@ def test_a_webcam_is_recorded_until_ctrl_c_or_esc(detect, paint, monkeypatch, sc
     assert camera.released and len(entries()) == frame_count("output/detect/webcam.mp4") == frames
 
 
+def test_ctrl_c_in_a_video_keeps_what_was_done_and_exits_130(detect, paint, monkeypatch):
+    Path("clip.mp4").touch()
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera([paint(96, 128, [PATCH])] * 2))
+    assert detect("--video-input", "clip.mp4") == 130 and len(entries()) == 2
+
+
 def test_no_webcam(detect, monkeypatch, capsys):
     monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera([None]))
     assert detect("--webcam") == 2

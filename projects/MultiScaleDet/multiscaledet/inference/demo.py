@@ -124,7 +124,9 @@ def detect_video(detector: Detector, source: Path | int, output: Path | None, th
         if not source.is_file():
             raise InputError(f"{source}: no such video file")
         refuse_overwriting([source], [target])
-    with ExitStack() as cleanup, suppress(KeyboardInterrupt):
+    with ExitStack() as cleanup:
+        if isinstance(source, int):  # Ctrl-C is how a camera's recording ends, and no failure
+            cleanup.enter_context(suppress(KeyboardInterrupt))
         video = cv2.VideoCapture(source) if isinstance(source, int) else cv2.VideoCapture(str(source))
         cleanup.callback(video.release)
         frames = _frames(video)
