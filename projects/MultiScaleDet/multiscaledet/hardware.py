@@ -45,12 +45,23 @@ def place(model: torch.nn.Module, device: torch.device) -> None:
 
 
 @cache
+def _glibc() -> ctypes.CDLL | None:
+    """None also if the user has chosen the allocator's settings."""
+    is_tuned = any(name.startswith("MALLOC_") for name in os.environ)
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" and not is_tuned else None
+
+
+def release_freed_memory() -> None:
+    """Give back the holes that images of ever-changing sizes leave in the heap."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse large blocks. It would return each feature map to the system and fault it in again.
 
     This holds for the whole process, so it gives way to any MALLOC_* setting in the environment.
     """
-    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
-        libc = ctypes.CDLL(None)
+    if libc := _glibc():
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

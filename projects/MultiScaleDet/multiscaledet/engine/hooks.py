@@ -14,6 +14,7 @@ from detectron2.utils.events import EventWriter
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
+from ..hardware import release_freed_memory
 from ..inference.checkpoint import Checkpoint, DamagedCheckpoint
 from .launch import on_main_process
 from .step import first_not_finite
@@ -25,6 +26,7 @@ _LEAST_EVAL_PERIOD = 200
 _VALIDATION_SHARE = 0.05  # of a run that is limited by time
 _MOST_SECONDS_UNSAVED = 15 * 60
 _LOG_PERIOD = 20
+_RELEASE_PERIOD = 50  # the next step has to fault its memory in again
 
 
 class Validation(HookBase):
@@ -119,6 +121,12 @@ class Checkpoints(HookBase):
         if overdue or trainer.steps % trainer.cfg.train.checkpointer.period == 0:
             trainer.save_periodic()
             self._saved_at = trainer.seconds
+
+
+class ReleaseMemory(HookBase):
+    def before_step(self) -> None:
+        if self.trainer.steps % _RELEASE_PERIOD == 0:
+            release_freed_memory()
 
 
 class Signals(HookBase):

@@ -31,7 +31,7 @@ from ..inference.detector import Detector
 from ..inference.views import Views
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
-from .hooks import Checkpoints, Progress, Signals, Validation
+from .hooks import Checkpoints, Progress, ReleaseMemory, Signals, Validation
 from .launch import on_main_process
 from .optimization import AveragedWeights, Schedule, build_optimizer, restore_optimizer
 from .resuming import require_same_classes, require_same_run
@@ -122,7 +122,8 @@ class Trainer(DefaultTrainer):
 
     def build_hooks(self) -> list[HookBase | None]:
         # Validation comes before the checkpoint, which stores its outcome.
-        return [self.signals, self.validation, Progress() if comm.is_main_process() else None, Checkpoints()]
+        progress = Progress() if comm.is_main_process() else None
+        return [self.signals, self.validation, progress, Checkpoints(), ReleaseMemory()]
 
     def build_writers(self) -> list[EventWriter]:
         return [JSONWriter(str(self.folder.metrics)), TensorboardXWriter(str(self.folder.path), purge_step=self.steps)]
