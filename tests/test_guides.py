@@ -23,7 +23,7 @@ ROOT = Path(__file__).parents[1]
 GUIDES = ("train-on-your-data", "find-small-objects", "deploy", "extend", "reproducing")
 PLACEHOLDER = Path("output/custom/model_best.pth")
 # These need the network or change the environment. scripts/try_installs.py tries the installs.
-SETUP = ("git clone", "cd ", "source ", ". .venv", "pip install", "conda ", "micromamba ")
+SETUP = ("git clone", "cd ", "export ", "source ", ". .venv", "pip install", "conda ", "micromamba ")
 # Long runs on outside data: their scripts must exist.
 LONG = ("benchmarks/", "datasets/download.py", "scripts/try_installs.py", "scripts/overfit.py")
 SCRIPTS = {"train_net.py": "train", "demo.py": "detect"}
@@ -115,7 +115,8 @@ class Reader:
             return [*words, *cut_down(arguments.config_file), *from_scratch]
         if words[0] == "table":
             row = max(find_config(arguments.folder).glob("*.py"), key=lambda path: ("ours" in path.name, path))
-            return [*words, "--rows", row.stem, "--seeds", "1", *cut_down(row), *from_scratch]
+            output = f"output/table{len(list(Path().glob('output/table*')))}"  # a page's tables are alternatives
+            return [*words, "--rows", row.stem, "--seeds", "1", "--output", output, *cut_down(row), *from_scratch]
         if words[0] == "export":  # one fixed shape traces several times faster
             return [*words, "test.keep_ratio=false"]
         return words

@@ -1,7 +1,9 @@
 """`Suppression` as an ONNX loop: ONNX's own operator is hard NMS only. N: candidates, K: boxes kept."""
 
 # ONNX Script reads the loop as a language of its own.
-# mypy: disable-error-code="arg-type, assignment, index, operator, type-var, call-overload, attr-defined, misc"
+# mypy: ignore-errors
+
+from typing import Any
 
 import torch
 from onnxscript import FLOAT, INT64, script
@@ -69,7 +71,7 @@ _LIBRARY.define(
     "float threshold, float sigma, float min_score) -> (Tensor, Tensor)"
 )
 _LIBRARY.impl("suppress", lambda _, scores, classes, k, *__: (classes.new_empty(k), scores.new_empty(k)), "Meta")
-TRANSLATIONS = {torch.ops.multiscaledet.suppress.default: _suppress}
+TRANSLATIONS: dict[Any, Any] = {torch.ops.multiscaledet.suppress.default: _suppress}
 
 
 class OnnxSuppression(Suppression):

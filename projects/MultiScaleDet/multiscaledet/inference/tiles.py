@@ -121,7 +121,7 @@ def _group(sightings: list[_Sighting], pairs: Iterator[tuple[int, int]]) -> Tens
     """A number for each box, the same for the boxes of one object. An object has at most one box in a window."""
     counts = [len(seen.scores) for seen in sightings]
     offsets = [0, *itertools.accumulate(counts)]
-    links = []
+    links: list[tuple[float, int, int]] = []
     for one, other in pairs:
         agreement = _agreements(sightings[one], sightings[other])
         i, j = (agreement >= _AGREEMENT).nonzero(as_tuple=True)
@@ -129,8 +129,8 @@ def _group(sightings: list[_Sighting], pairs: Iterator[tuple[int, int]]) -> Tens
         links += zip(strength.tolist(), (i + offsets[one]).tolist(), (j + offsets[other]).tolist(), strict=True)
     groups = list(range(offsets[-1]))
     members = [{window: box} for box, window in enumerate(np.repeat(range(len(counts)), counts).tolist())]
-    for _, i, j in sorted(links, reverse=True):
-        small, large = sorted((groups[i], groups[j]), key=lambda group: len(members[group]))
+    for _, one, other in sorted(links, reverse=True):
+        small, large = sorted((groups[one], groups[other]), key=lambda group: len(members[group]))
         if members[small].keys().isdisjoint(members[large].keys()):
             members[large] |= members[small]
             for box in members[small].values():

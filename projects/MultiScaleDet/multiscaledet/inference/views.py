@@ -40,7 +40,7 @@ class Views:
         detect = (
             (lambda batch: list(map(model, batch))) if isinstance(model, OnnxModel) else partial(self._merge, model)
         )
-        shapes = [tile_shape(*image.shape[:2], self.sizes[0], self.tile) for image in images]
+        shapes = [tile_shape(image.shape[0], image.shape[1], self.sizes[0], self.tile) for image in images]
         whole = iter(detect([image for image, shape in zip(images, shapes, strict=True) if shape == image.shape[:2]]))
         return [
             next(whole) if shape == image.shape[:2] else detect_in_tiles(detect, image, shape)
@@ -62,11 +62,11 @@ class Views:
         self, model: BaseDetector, images: Sequence[np.ndarray], size: Sequence[int], mirrored: bool
     ) -> list[Instances]:
         # Extra padding would change an image's result, so a batch holds one padded shape only.
-        shapes = [fitted_shape(*image.shape[:2], size, self.keep_ratio) for image in images]
+        shapes = [fitted_shape(image.shape[0], image.shape[1], size, self.keep_ratio) for image in images]
         groups = defaultdict(list)
         for index, shape in enumerate(shapes):
             groups[model.padded_size(*shape)].append(index)
-        found = {}
+        found: dict[int, Instances] = {}
         for (height, width), members in groups.items():
             count = max(_PIXELS_A_BATCH.get(model.device.type, 0) // (height * width), 1)
             for start in range(0, len(members), count):
