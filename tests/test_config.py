@@ -24,6 +24,10 @@ def test_multi_scale_sizes_follow_the_image_size(size, least, most):
     assert [cfg.test.sizes[0], cfg.test.sizes[-1]] == [least, most]
 
 
+def test_multi_scale_training_can_be_turned_off():
+    assert load_config("improved_faster_rcnn/voc.py", ["augmentation.max_size=null"]).augmentation.max_size is None
+
+
 def test_values_and_links():
     cfg = load_config(
         "improved_faster_rcnn/voc.py", ["optimizer.lr=1e-3", "trunk=resnet18", "model.roi_heads.ohem_pool=9"]

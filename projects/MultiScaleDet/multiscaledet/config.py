@@ -33,7 +33,14 @@ _COUNTS_FROM = {
     "optimizer.reference_batch_size": 1,
     "schedule.warmup_iters": 0,
 }
-_OPTIONAL = (*LENGTH_KEYS, "train.eval_period", "train.patience", "train.workers", "optimizer.max_grad_norm")
+_OPTIONAL = (
+    *LENGTH_KEYS,
+    "train.eval_period",
+    "train.patience",
+    "train.workers",
+    "optimizer.max_grad_norm",
+    "augmentation.max_size",
+)
 
 
 def shipped_configs() -> Path:
