@@ -1,4 +1,4 @@
-"""A trained model's scores on `val`, on the default fast path and in plain float32.
+"""A trained model's scores on `val`, at the default precision and in float32.
 
 python benchmarks/precision.py DATA CHECKPOINT...
 """
@@ -6,8 +6,6 @@ python benchmarks/precision.py DATA CHECKPOINT...
 import json
 import sys
 from pathlib import Path
-
-import torch
 
 from multiscaledet import Detector, load_dataset
 from multiscaledet.engine.validation import evaluate, evaluation_batches
@@ -18,10 +16,8 @@ if __name__ == "__main__":
     for path in sys.argv[2:]:
         for precision in ("auto", "fp32"):
             detector = Detector.from_checkpoint(path, precision=precision)
-            with torch.backends.mkldnn.flags(enabled=precision == "auto", allow_tf32=None):
-                results = evaluate(
-                    detector, evaluation_batches(dataset.splits["val"]), DetectionEvaluator(dataset, "val")
-                )
+            batches = evaluation_batches(dataset.splits["val"])
+            results = evaluate(detector, batches, DetectionEvaluator(dataset, "val"))
             report[f"{type(detector.model).__name__}, {detector.dtype}"] = {key: results[key] for key in ("AP", "AP50")}
     (Path(__file__).parent / "results/precision.json").write_text(json.dumps(report, indent=1) + "\n")
     print(report)
