@@ -69,11 +69,11 @@ def main(coco: Path, folder: Path, only: list[str]) -> int:
         rows[name]["passed"] = all(row.get(key, 0) <= limit for key, limit in LIMITS.items())
     columns = [*LIMITS, "detections", "passed"]
     print(tabulate([[name, *map(row.get, columns)] for name, row in rows.items()], ["", *columns]))
-    if only == ROWS:
-        versions = {**torch.load(folder / "mmcv.pth")["versions"], "torch": str(torch.__version__)}
-        images = dict(zip(inputs["images"], (len(item["boxes"]) for item in inputs["batch"]), strict=True))
-        saved = {"versions": versions, "objects_by_image": images, "limits": LIMITS, "rows": rows}
-        RESULTS.write_text(json.dumps(saved, indent=2) + "\n")
+    earlier = json.loads(RESULTS.read_text())["rows"] if RESULTS.exists() else {}
+    versions = {**torch.load(folder / "mmcv.pth")["versions"], "torch": str(torch.__version__)}
+    images = dict(zip(inputs["images"], (len(item["boxes"]) for item in inputs["batch"]), strict=True))
+    saved = {"versions": versions, "objects_by_image": images, "limits": LIMITS, "rows": earlier | rows}
+    RESULTS.write_text(json.dumps(saved, indent=2) + "\n")
     return int(not all(row["passed"] for row in rows.values()))
 
 

@@ -10,6 +10,7 @@ import torch
 from detectron2.config import CfgNode, get_cfg
 from detectron2.data.datasets import register_coco_instances
 from detectron2.engine import DefaultTrainer
+from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 
 from multiscaledet import Detector, load_config
@@ -63,7 +64,7 @@ def set_weights(model: Any, inputs: dict[str, Any]) -> None:
 def check(coco: Path, folder: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     folder.mkdir(exist_ok=True)
     logging.getLogger("detectron2").setLevel(logging.INFO)  # or its trainer sets up a log on the console
-    torch.manual_seed(0)
+    seed_all_rng(0)  # its sampler and augmentation draw from NumPy
     trainer = DefaultTrainer(stock_config(coco, folder))
     set_weights(trainer.model, inputs)
     trainer.model.train()
