@@ -7,7 +7,7 @@ $(MMDET)/.ready: parity/environment.yml | $(INSTALLER)/.ready
 	touch $@
 
 # COCO is a folder with annotations/instances_train2017.json and train2017/; a few images are enough.
-COCO ?= ../shared/data/coco100
+COCO ?= $(firstword $(wildcard ../shared/data/coco100) datasets/coco)
 PARITY_FILES := .cache/parity
 
 parity: env $(MMDET)/.ready

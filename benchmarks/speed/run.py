@@ -29,6 +29,7 @@ CASES: dict[str, dict[str, Any]] = {
     "detect_mfsmnet": {"work": "detect", "peer": "mmdetection", "config": _MFSMNET, "size": [1280, 800]},
     "detect_rcnn": {"work": "detect", "peer": "detectron2", "config": f"{_TABLE5}/improve5.py", **_IMPROVED_RPN},
     "train_mfsmnet": {"work": "train", "peer": "mmdetection", "config": _MFSMNET},
+    "train_mfsmnet_large": {"work": "train", "peer": "mmdetection", "config": _MFSMNET, "size": [1280, 800]},
     "train_rcnn": {"work": "train", "peer": "detectron2", "config": f"{_TABLE5}/resnet101.py", **_PLAIN_RPN},
     "train_improve5": {"work": "train", "peer": "detectron2", "config": f"{_TABLE5}/improve5.py", **_IMPROVED_RPN},
     "soft_nms": {"work": "soft_nms", "peer": "mmdetection", "calls": 20},
@@ -113,6 +114,8 @@ def main() -> None:
     output = arguments.output or HERE.parent / "results" / f"speed-{arguments.device}.json"
     machine = torch.cuda.get_device_name() if on_gpu else torch.backends.cpu.get_cpu_capability()
     report = {"hardware": machine, "threads": torch.get_num_threads(), "torch": torch.__version__, "cases": {}}
+    if arguments.cases and output.exists():  # the other cases' results stay
+        report["cases"] = json.loads(output.read_text())["cases"]
     with tempfile.TemporaryDirectory() as folder:
         data = (arguments.data or Path(folder, "scenes")).resolve()
         if arguments.data is None:
