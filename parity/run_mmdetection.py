@@ -1,6 +1,7 @@
 """Step 2, in MMDetection's environment: its trainer writes a checkpoint of each detector, whose answers are saved."""
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ import mmdet  # noqa: E402
 from mmdet.structures import DetDataSample  # noqa: E402
 
 
-def short_run(name: str, coco: Path, folder: Path) -> Runner:
+def short_run(name: str, coco: Path, folder: Path, seed: int) -> Runner:
     """The reference config, with its model untouched, for two steps on small images."""
     cfg = Config.fromfile(Path(mmdet.__file__).parent / ".mim/configs" / REFERENCES[name])
     cfg.model.backbone.init_cfg = None
@@ -30,7 +31,7 @@ def short_run(name: str, coco: Path, folder: Path) -> Runner:
     cfg.train_cfg.max_epochs = 1
     cfg.default_hooks.checkpoint.save_optimizer = name == "atss"  # once is enough: it doubles the file
     cfg.update(dict.fromkeys(["val_cfg", "val_dataloader", "val_evaluator"]))
-    cfg.update(work_dir=str(folder / name), log_level="ERROR", randomness={"seed": 0})
+    cfg.update(work_dir=str(folder / name), log_level="ERROR", randomness={"seed": seed})
     return Runner.from_cfg(cfg)
 
 
@@ -87,14 +88,33 @@ def answers(model: Any, batch: list[dict[str, torch.Tensor]]) -> dict[str, Any]:
     }
 
 
+@torch.no_grad()
+def is_at_a_kink(model: Any, batch: list[dict[str, torch.Tensor]]) -> bool:
+    """Whether an L1 residual is within rounding of 0. Either sign is then right, and it moves the gradient by 1%."""
+    loss, near = getattr(model.bbox_head, "loss_bbox", None), []
+    if type(loss).__name__ == "L1Loss":
+
+        def look(_: Any, arguments: Any) -> None:
+            predicted, wanted, weights = arguments
+            near.append(((predicted - wanted).abs()[weights > 0] < 2e-5).any())
+
+        with model.bbox_head.loss_bbox.register_forward_pre_hook(look):
+            model.train()(**prepare(model, batch), mode="loss")
+    return any(near)
+
+
 def main(coco: Path, folder: Path, only: list[str]) -> None:
     inputs = torch.load(folder / "inputs.pth")
     for name in only:
         print(f"Running MMDetection's {REFERENCES[name]}", flush=True)
-        runner = short_run(name, coco, folder)
-        set_weights(runner.model, inputs)
-        runner.model.init_weights = lambda: None
-        runner.train()
+        for seed in itertools.count():
+            runner = short_run(name, coco, folder, seed)
+            set_weights(runner.model, inputs)
+            runner.model.init_weights = lambda: None
+            runner.train()
+            if not is_at_a_kink(runner.model, inputs["batch"]):
+                break
+            print("An L1 residual is too near 0 for a gradient; taking the next seed", flush=True)
         torch.save(answers(runner.model, inputs["batch"]), folder / name / "answers.pth")
     kept = {
         method: soft_nms(

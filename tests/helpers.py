@@ -15,12 +15,21 @@ _COMMON = [
     "train.device=cpu",
     "data.size=[96,64]",
 ]
-# For each paper's detector: a config, and the overrides that make it quick.
+# For each paper's detector and the recommended one: a config, and the overrides that make it quick.
 TINY = {
     "mfsmnet": (
-        "custom.py",
-        [*_COMMON, "model.backbone.channels=16", "model.head.depth=1", "model.score_threshold=0.001"],
+        "quickstart.py",
+        [
+            *_COMMON,
+            "data.generated_scenes=0",
+            "augmentation.zoom=[0.7,1.4]",
+            "augmentation.mosaic=0.3",
+            "model.backbone.channels=16",
+            "model.head.depth=1",
+            "model.score_threshold=0.001",
+        ],
     ),
+    "hybrid": ("custom.py", [*_COMMON, "model.channels=16", "model.frozen=true", "train.repeats=2", "data.tile=0"]),
     "rcnn": (
         "improved_faster_rcnn/table5/ours.py",
         [

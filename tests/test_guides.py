@@ -46,6 +46,8 @@ def cut_down(config):
         "test.sizes=[[96,64]]",
     ]
     quick += [f"trunk={TINY_TRUNK}"]
+    if "plan" in cfg:
+        return quick
     if "head" in cfg.model:
         return [*quick, "model.backbone.channels=16", "model.head.depth=1", "model.score_threshold=0.001"]
     return [*quick, "model.proposal_generator.test_nms.top_k=16", "model.roi_heads.regions_per_image=8"]
@@ -125,7 +127,7 @@ class Reader:
 @pytest.fixture(scope="module")
 def trained(scenes, tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
-    assert cli.main(train_arguments("mfsmnet", scenes, folder, "train.max_iter=2")) == 0
+    assert cli.main(train_arguments("hybrid", scenes, folder, "train.max_iter=2", "model.channels=64")) == 0
     return folder
 
 

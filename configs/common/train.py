@@ -8,6 +8,7 @@ train = dict(
     max_minutes=None,
     batch_size=8,  # over all processes
     images_per_pass=8,  # a larger share of the batch is accumulated over several passes
+    repeats=1,  # steps for each new batch, where the pretrained layers are frozen
     seed=0,
     device="auto",
     precision="auto",

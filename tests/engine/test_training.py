@@ -106,7 +106,7 @@ def test_images_damaged_in_mid_training_are_named_skipped_and_counted(scenes, tm
 def test_fine_tuning_keeps_the_rows_of_classes_with_the_same_name(kind, tmp_path, caplog):
     old, new = (model_of(tiny_config(kind, f"model.num_classes={count}")) for count in (3, 2))
     Checkpoint(randomize(old).state_dict(), {}, ["cat", "dog", "owl"], [0, 1, 2]).save(tmp_path / "old.pth")
-    layers = ["head.classify"] if kind == "mfsmnet" else ["roi_heads.cls_score", "roi_heads.bbox_pred"]
+    layers = ["head.classify"] if kind != "rcnn" else ["roi_heads.cls_score", "roi_heads.bbox_pred"]
     untrained = new.get_submodule(layers[0]).weight.clone()
     with caplog.at_level("INFO"):
         load_initial_weights(new, str(tmp_path / "old.pth"), ["owl", "fox"])

@@ -21,8 +21,8 @@ from tests.helpers import TINY, model_of, randomize, tiny_config
 NAMES = ["cat", 'a "dog"', "猫"]
 
 
-def save(kind, path):
-    cfg = tiny_config(kind, "model.num_classes=3", "model.nms.method=linear")
+def save(kind, path, *overrides):
+    cfg = tiny_config(kind, "model.num_classes=3", "model.nms.method=linear", *overrides)
     config = {"model": describe(cfg.model), "test": plain(cfg.test)}
     weights = randomize(model_of(cfg)).state_dict()
     Checkpoint(weights, config, NAMES, [7, 8, 9], validation={"score": 1.0, "threshold": 0.25}).save(path)
@@ -55,6 +55,15 @@ def test_any_size_gives_the_checkpoints_detections(files, kind, shape):
     assert found.scores[:10].tolist() == pytest.approx(expected.scores[:10].tolist(), rel=1e-3)
     distances = torch.cdist(expected.pred_boxes.tensor, found.pred_boxes.tensor, p=torch.inf).amin(1)
     assert distances.median() <= 0.01
+
+
+def test_detrs_transformer_is_exported_for_any_size(tmp_path):
+    assert export(save("hybrid", tmp_path / "detr.pth", "trunk=detr_resnet50"), tmp_path / "detr.onnx") == 0
+    exported, original = (
+        Detector.from_checkpoint(tmp_path / name, precision="fp32") for name in ("detr.onnx", "detr.pth")
+    )
+    for image in (picture(301, 97), picture(50, 50)):
+        assert exported(image).scores[:10].tolist() == pytest.approx(original(image).scores[:10].tolist(), rel=1e-2)
 
 
 def test_the_graph_resizes_as_opencv_does():

@@ -1,5 +1,6 @@
 """What holds for every detector and every config."""
 
+import copy
 import json
 
 import pytest
@@ -67,8 +68,11 @@ def test_the_fast_path_equals_plain_pytorch(kind):
     model = randomize(model_of(tiny_config(kind, "model.num_classes=3")))
     batch, trained = AWKWARD["mixed"], [p for p in model.parameters() if p.requires_grad]
 
+    state = copy.deepcopy(model.state_dict())
+
     def outputs():
         torch.manual_seed(0)
+        model.load_state_dict(state)  # a training pass moves the statistics of batch norms
         gradients = torch.autograd.grad(sum(model.train()(batch).values()), trained)
         with torch.no_grad():
             found = model.eval()(batch)[1]["instances"][:5]

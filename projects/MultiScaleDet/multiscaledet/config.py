@@ -24,6 +24,7 @@ _COUNTS_FROM = {
     "train.max_iter": 1,
     "train.batch_size": 1,
     "train.images_per_pass": 1,
+    "train.repeats": 1,
     "train.eval_period": 1,
     "train.patience": 1,
     "train.checkpointer.period": 1,
@@ -77,9 +78,9 @@ def load_config(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> 
 
 def _link_trunk(cfg: DictConfig) -> None:
     # LazyConfig keeps only a file's dicts, so the top-level `trunk` is added here.
-    for key in ("model.backbone.trunk.name", "model.backbone.name"):
-        if (name := OmegaConf.select(cfg, key)) is not None:
-            cfg.trunk = name
+    for key in ("model.backbone.trunk.name", "model.backbone.name", "model.trunk"):
+        if OmegaConf.select(cfg, key) is not None:
+            cfg.trunk = dict(_settings(OmegaConf.to_container(cfg)))[key]  # unresolved, so a link to the plan stays
             OmegaConf.update(cfg, key, "${trunk}")
             return
 
@@ -112,7 +113,7 @@ def _settings(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             if parameter.default is not parameter.empty:
                 yield prefix + name, parameter.default
     for name, value in node.items():
-        if name not in ("_target_", "part"):
+        if name not in ("_target_", "part", "plan"):
             yield prefix + name, value
             yield from _settings(value, f"{prefix}{name}.")
 
@@ -156,6 +157,12 @@ def _check_values(cfg: DictConfig) -> None:
         raise InputError(f"the run needs a length: set one of {', '.join(LENGTH_KEYS)}")
     require_choice("train.precision", cfg.train.precision, ("auto", "fp32", "bf16", "fp16"))
     require_choice("data.score_split", cfg.data.score_split, ("train", "val", "test"))
+
+
+def adopt_plan(cfg: DictConfig, stored: dict[str, Any]) -> None:
+    """Give the settings that the config leaves to training the values in a checkpoint's `config`."""
+    if "plan" in cfg:
+        cfg.plan.update(stored.get("plan", {}))
 
 
 def plain(node: DictConfig) -> dict[str, Any]:

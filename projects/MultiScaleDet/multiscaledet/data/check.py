@@ -18,7 +18,7 @@ from multiscaledet.data.folder import fold
 from multiscaledet.data.images import ImageError, read_image
 from multiscaledet.data.labels import Findings
 from multiscaledet.data.loader import sample_images
-from multiscaledet.data.preprocessing import fitted_shape
+from multiscaledet.data.object_sizes import TINY, advised_tile, sides_at
 from multiscaledet.data.records import Dataset, Records, describe
 from multiscaledet.data.sheet import draw_sheet
 from multiscaledet.data.splits import training_splits
@@ -26,7 +26,6 @@ from multiscaledet.errors import InputError
 
 _SAMPLES = 12
 _FEW_BOXES = 10
-_TINY, _VISIBLE = 12, 16  # pixels at the model's input: an object's side that calls for tiles, and the one to aim at
 
 
 class Anchors(NamedTuple):
@@ -111,9 +110,8 @@ def _size_table(records: Records) -> str:
     small, medium, large = np.histogram(records.areas, [0, 32**2, 96**2, np.inf])[0] / len(records.areas)
     sides = np.stack([records.widths, records.heights])[:, records.box_images]
     rows = []
-    size = load_config(shipped_configs() / "custom.py").data.size
-    recommended = _MFSMNET._replace(name="custom.py", short_side=min(size), long_side=max(size))
-    for anchors in (recommended, _MFSMNET, _IMPROVED_FASTER_RCNN):
+    size = list(load_config(shipped_configs() / "custom.py").data.size)
+    for anchors in (_MFSMNET, _IMPROVED_FASTER_RCNN):
         scale = np.minimum(anchors.short_side / sides.min(0), anchors.long_side / sides.max(0))
         extents = (records.boxes[:, 2:] - records.boxes[:, :2]) * scale[:, None]  # (M, 2)
         shapes = np.array([(size / r**0.5, size * r**0.5) for size in anchors.sizes for r in anchors.ratios])
@@ -136,20 +134,11 @@ def _size_table(records: Records) -> str:
 
 def _tile_advice(records: Records, size: list[int]) -> str:
     """Nothing, unless over a tenth of the objects are tiny at the recommended recipe's `size`."""
-    heights, widths = records.heights.tolist(), records.widths.tolist()
-    scales = np.array(
-        [max(fitted_shape(*shape, size, True)) / max(shape) for shape in zip(heights, widths, strict=True)]
-    )
-    sides = (records.boxes[:, 2:] - records.boxes[:, :2]).prod(1) ** 0.5
-    share = np.mean(sides * scales[records.box_images] < _TINY)
-    if share <= 0.1:
+    if not (tile := advised_tile(records, size)):
         return ""
-    # A tile is resized to `size`. Enlarging it more than twice would add time but no detail.
-    tile = int(max(size) * max(np.percentile(sides, 10) / _VISIBLE, 0.5)) // 32 * 32
-    if tile >= np.median(np.maximum(heights, widths)):
-        return ""
+    share = np.mean(sides_at(records, size) < TINY)
     return (
-        f"\n{share:.0%} of the objects are under {_TINY} px at {size[0]} x {size[1]}. "
+        f"\n{share:.0%} of the objects are under {TINY} px at {size[0]} x {size[1]}. "
         f"Train and test on tiles: add data.tile={tile}"
     )
 

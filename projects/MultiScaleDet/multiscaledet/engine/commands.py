@@ -7,12 +7,12 @@ import yaml
 from detectron2.utils import comm
 from omegaconf import DictConfig
 
-from ..config import load_config, plain
+from ..config import adopt_plan, load_config
 from ..errors import InputError
 from ..files import make_folder, replacing
+from ..inference.checkpoint import config_to_store
 from ..inference.detector import PRETRAINED, Detector
 from ..logs import log_to_console, log_to_file
-from ..modeling.parts import describe
 from ..published.files import local_file
 from ..published.loading import checkpoint_for
 from .launch import on_main_process
@@ -60,6 +60,7 @@ def trained_checkpoint(cfg: DictConfig) -> Path:
 def evaluate_checkpoint(cfg: DictConfig) -> None:
     path, run_folder = trained_checkpoint(cfg), RunFolder(cfg.train.output_dir)
     checkpoint = checkpoint_for(cfg, path)
+    adopt_plan(cfg, checkpoint.config)
     folder = run_folder.path
     is_own_final = path.resolve() == run_folder.final.resolve()
     if run_folder.holds_run() and not is_own_final:  # a run's own results.json always scores its model_final.pth
@@ -68,7 +69,7 @@ def evaluate_checkpoint(cfg: DictConfig) -> None:
     dataset = prepare_dataset(cfg, training=False)
     require_same_classes(checkpoint.class_names, dataset.class_names, path)
     detector = Detector.with_weights(cfg, checkpoint, path)
-    for change in differences(checkpoint.config, {"model": describe(cfg.model), "test": plain(cfg.test)}):
+    for change in differences(checkpoint.config, config_to_store(cfg)):
         logger.warning("Not as it was trained: %s", change)
     split = scored_split(cfg, dataset)
     evaluator = Trainer.build_evaluator(dataset, split)

@@ -72,8 +72,9 @@ class Validation(HookBase):
             return False
         if settings.max_minutes is None or settings.eval_period:
             return True
-        # Detecting takes about a third of the time of training on an image.
-        expected = len(trainer.dataset.splits["val"]) * trainer.seconds / (trainer.steps * settings.batch_size) / 3
+        # Detecting takes about a third of the time of training on an image, or with repeats, over half of them all.
+        share = 1 / 3 if settings.repeats == 1 else 0.7 * settings.repeats
+        expected = share * len(trainer.dataset.splits["val"]) * trainer.seconds / (trainer.steps * settings.batch_size)
         return self.seconds + expected <= _VALIDATION_SHARE * trainer.seconds
 
     def after_step(self) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,32 +12,38 @@ from omegaconf import DictConfig
 
 from ..errors import require_choice
 from ..modeling.base import BaseDetector
+from ..modeling.layers import Predictor
 from ..modeling.trunk import TimmPart
+from .muon import Muon
 
 _MOST_WARMUP = 0.1  # of a run, however short it is
 
 
 def build_optimizer(settings: DictConfig, model: BaseDetector, batch_size: int) -> torch.optim.Optimizer:
-    """Biases and norms get no weight decay. The rate follows the batch size for SGD, and its root for AdamW."""
-    require_choice("optimizer.name", settings.name, ("sgd", "adamw"))
+    """Biases and norms get no weight decay. The rate follows the batch size for SGD, and its root otherwise."""
+    require_choice("optimizer.name", settings.name, ("sgd", "adamw", "muon"))
     rate = settings.lr * (batch_size / settings.reference_batch_size) ** (1 if settings.name == "sgd" else 0.5)
-    pretrained = {p for part in model.modules() if isinstance(part, TimmPart) for p in part.parameters()}
+    pretrained, last = (
+        {p for part in model.modules() if isinstance(part, kind) for p in part.parameters()}
+        for kind in (TimmPart, Predictor)
+    )
+    kinds = defaultdict(list)
+    for p in model.parameters():
+        if p.requires_grad:
+            kinds[p in pretrained, p.dim() > 1, p in last].append(p)
     groups = [
         {
-            "params": [
-                p
-                for p in model.parameters()
-                if p.requires_grad and (p in pretrained, p.dim() > 1) == (in_trunk, decays)
-            ],
+            "params": parameters,
+            "orthogonal": decays and not in_trunk and not is_last,
             "initial_lr": rate * (settings.trunk_lr_factor if in_trunk else 1),
             "weight_decay": settings.weight_decay if decays else 0.0,
         }
-        for in_trunk in (False, True)
-        for decays in (True, False)
+        for (in_trunk, decays, is_last), parameters in sorted(kinds.items())
     ]
     if settings.name == "sgd":
         return torch.optim.SGD(groups, lr=rate, momentum=settings.momentum, fused=True)
-    return torch.optim.AdamW(groups, lr=rate, betas=(settings.momentum, 0.999), fused=True)
+    optimizer = Muon if settings.name == "muon" else torch.optim.AdamW
+    return optimizer(groups, lr=rate, betas=(settings.momentum, 0.999), fused=True)
 
 
 def restore_optimizer(optimizer: torch.optim.Optimizer, model: BaseDetector, by_name: dict[str, Any]) -> None:
@@ -83,7 +90,8 @@ class AveragedWeights:
     """A copy of the model whose weights are a moving average, over about the last twentieth of the steps so far."""
 
     def __init__(self, model: BaseDetector) -> None:
-        self.model = copy.deepcopy(model).eval()
+        frozen = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+        self.model = copy.deepcopy(model, memo=frozen).eval()  # shared, and so stored once in a checkpoint
         self._averages, self._current = (_changing_tensors(each, model.train()) for each in (self.model, model))
 
     @torch.no_grad()

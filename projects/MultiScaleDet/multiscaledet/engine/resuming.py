@@ -28,7 +28,7 @@ def differences(saved: Any, now: Any, key: str = "") -> Iterator[str]:
 
 def require_same_run(saved: dict[str, Any], now: dict[str, Any], path: Path) -> None:
     """Settings that fix the model or the order of the data must stay. Others may change, and are named."""
-    fixed = ("model.", "train.batch_size", "train.seed", "train.average_weights", "optimizer.name")
+    fixed = ("model.", "train.batch_size", "train.repeats", "train.seed", "train.average_weights", "optimizer.name")
     changes = list(differences(saved, now))
     free = (".nms.", " was None,")  # the second is a setting that the checkpoint left at its default
     if refused := [

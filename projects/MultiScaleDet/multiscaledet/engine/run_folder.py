@@ -4,6 +4,7 @@ import json
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -30,6 +31,13 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         return any(self.path.glob("model_*.pth"))
+
+    def stored_config(self) -> dict[str, Any] | None:
+        """That of any whole checkpoint. It changes nothing, so it needs no claim."""
+        for path in sorted(self.path.glob("model_*.pth"), reverse=True):
+            with suppress(DamagedCheckpoint):
+                return Checkpoint.load(path).config
+        return None
 
     def claim(self, resume: bool) -> None:
         make_folder(self.path)

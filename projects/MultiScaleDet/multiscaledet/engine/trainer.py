@@ -1,6 +1,5 @@
 """The training loop."""
 
-import itertools
 import logging
 import math
 import os
@@ -20,13 +19,13 @@ from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import hardware
-from ..config import plain
+from ..config import adopt_plan, plain
 from ..data.augmentation import Augmentation
-from ..data.loader import Batch, TrainingBatches, load_batches
+from ..data.loader import TrainingBatches, load_batches
 from ..data.records import Dataset
 from ..errors import InputError
 from ..evaluation.evaluator import DetectionEvaluator
-from ..inference.checkpoint import Checkpoint, build_model, load_weights
+from ..inference.checkpoint import Checkpoint, build_model, config_to_store, load_weights
 from ..inference.detector import Detector
 from ..inference.views import Views
 from ..modeling.base import BaseDetector
@@ -34,6 +33,8 @@ from ..modeling.parts import describe
 from .hooks import Checkpoints, Progress, ReleaseMemory, Signals, Validation
 from .launch import on_main_process
 from .optimization import AveragedWeights, Schedule, build_optimizer, restore_optimizer
+from .planning import make_plan
+from .replay import Replay
 from .resuming import require_same_classes, require_same_run
 from .run_data import prepare_dataset, scored_split
 from .run_folder import RunFolder
@@ -54,13 +55,16 @@ class Trainer(DefaultTrainer):
         TrainerBase.__init__(self)
         self.cfg = cfg
         settings = cfg.train
+        self.folder = RunFolder(settings.output_dir)
+        self.device = hardware.choose_device(settings.device)
+        self.dataset = prepare_dataset(cfg)
+        if "plan" in cfg:  # a resumed run keeps its own
+            records = self.dataset.splits["train"]
+            adopt_plan(cfg, on_main_process(lambda: self.folder.stored_config() or {"plan": make_plan(cfg, records)}))
         if settings.batch_size % comm.get_world_size():
             raise InputError(
                 f"train.batch_size={settings.batch_size} must divide among {comm.get_world_size()} processes"
             )
-        self.folder = RunFolder(settings.output_dir)
-        self.device = hardware.choose_device(settings.device)
-        self.dataset = prepare_dataset(cfg)
         self.batches = self.build_train_loader(cfg, self.dataset)
         torch.manual_seed(settings.seed)
         self._model = self.build_model(cfg)
@@ -72,6 +76,7 @@ class Trainer(DefaultTrainer):
             precision=settings.precision,
         )
         self.autocast = partial(hardware.autocast, self.device, self.detector.dtype)
+        self.replay = Replay(self.batches, self.model, settings.repeats, self._progress_at)
         self._optimizer = self.build_optimizer(cfg, self.model)
         self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.detector.dtype == torch.float16)
@@ -161,7 +166,7 @@ class Trainer(DefaultTrainer):
         }
         return Checkpoint(
             model=self.detector.model.state_dict(),
-            config={"model": describe(self.cfg.model), "test": plain(self.cfg.test)},
+            config=config_to_store(self.cfg),
             class_names=self.dataset.class_names,
             category_ids=self.dataset.category_ids,
             iteration=self.steps,
@@ -232,7 +237,7 @@ class Trainer(DefaultTrainer):
         if workers is None:  # a CPU that trains has no cores to spare until it has many
             cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
             workers = min(8, cores // (8 if self.device.type == "cpu" else 2))
-        keys = ((step, self._progress_at(step)) for step in itertools.count(self.steps))
+        keys = self.replay.new_keys(self.steps)
         self._loader: Any = load_batches(self.batches, keys, workers, pin=self.device.type == "cuda")
         self.start_iter, self._clock_zero = self.steps, time.monotonic() - self.seconds
         try:
@@ -271,7 +276,8 @@ class Trainer(DefaultTrainer):
 
     def run_step(self) -> None:
         started = time.monotonic()
-        batch: Batch = next(self._loader)
+        with self.autocast():
+            batch = self.replay.batch(self.steps, self._loader)
         # Seeding each step leaves no random state to save.
         torch.manual_seed(
             np.random.SeedSequence([self.cfg.train.seed, self.steps, comm.get_rank()]).generate_state(1)[0]

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from omegaconf import DictConfig
 from torch import Tensor
 
+from ..config import plain
 from ..errors import InputError
 from ..files import replacing
 from ..modeling.base import BaseDetector
-from ..modeling.parts import build
+from ..modeling.parts import build, describe
 from ..modeling.trunk import adopt_stride_placement
 
 FORMAT_VERSION = 1
@@ -25,7 +27,7 @@ class DamagedCheckpoint(InputError):
 @dataclass
 class Checkpoint:
     model: dict[str, Tensor]  # the weights to detect with, under the key that Detectron2's checkpointer reads
-    config: dict[str, Any]  # "model", as `describe` gives it, and "test"
+    config: dict[str, Any]  # "model", as `describe` gives it, "test" and any "plan"
     class_names: list[str]
     category_ids: list[int | str]
     iteration: int = 0  # steps done
@@ -72,6 +74,10 @@ def read_archive(path: Path) -> Any:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:
         raise InputError(f"{path}: not a checkpoint of tensors and plain data alone, so it was not loaded") from error
+
+
+def config_to_store(cfg: DictConfig) -> dict[str, Any]:
+    return {"model": describe(cfg.model), **{name: plain(cfg[name]) for name in ("test", "plan") if name in cfg}}
 
 
 def build_model(description: dict[str, Any]) -> BaseDetector:

@@ -14,7 +14,7 @@ from detectron2.structures import Instances
 from omegaconf import DictConfig, OmegaConf
 
 from .. import hardware
-from ..config import apply_overrides, plain
+from ..config import adopt_plan, apply_overrides, plain
 from ..data.images import read_image
 from ..errors import InputError
 from ..modeling.base import BaseDetector
@@ -109,6 +109,7 @@ class Detector:
             logger.warning("This detector is untrained: train.init_checkpoint names no checkpoint file.")
         else:
             cfg = copy.deepcopy(cfg)
+            adopt_plan(cfg, checkpoint.config)
             cfg.model.num_classes = len(checkpoint.class_names)
             cfg.model.nms.top_k = max(cfg.model.nms.top_k, checkpoint.config["model"]["nms"]["top_k"])
         settings = {"model": describe(cfg.model), "test": plain(cfg.test), "train": plain(cfg.train)}

@@ -25,6 +25,7 @@ from .dense.reppoints import RepPointsHead
 from .dense.retinanet import RetinaHead
 from .dense.vfnet import VFNetHead
 from .fpn_rcnn.parts import PARTS as FPN_RCNN_PARTS
+from .hybrid.detector import HybridDetector
 from .rcnn.detector import FasterRCNN
 from .rcnn.roi_heads import RegionHeads
 from .rcnn.rpn import ProposalNetwork
@@ -48,6 +49,7 @@ _PARTS: dict[str, Callable[..., Any]] = {
     "free_anchor_head": FreeAnchorHead,
     "fsaf_head": FSAFHead,
     "gfl_head": GFLHead,
+    "hybrid_detector": HybridDetector,
     "max_iou": MaxIoU,
     "msem": MSEM,
     "proposal_network": ProposalNetwork,

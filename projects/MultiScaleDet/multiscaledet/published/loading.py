@@ -9,9 +9,8 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
-from ..config import plain
 from ..errors import InputError
-from ..inference.checkpoint import Checkpoint, build_model
+from ..inference.checkpoint import Checkpoint, build_model, config_to_store
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from ..modeling.trunk import adopt_stride_placement, timm_parts
@@ -65,7 +64,7 @@ def fit(model: BaseDetector, class_names: Sequence[str], source: Converted, path
         else:
             reset.append(name)
     unused = sorted(weights.keys() - own.keys())
-    trunks = tuple(prefix for prefix in timm_parts(model) if prefix.startswith("backbone."))
+    trunks = tuple(prefix for prefix in timm_parts(model) if prefix.startswith(("backbone.", "queries.")))
     if unfit := [name for name in reset + unused if name.startswith(trunks)]:
         raise InputError(
             f"{path}: its trunk is not this model's ({unfit[0]} does not fit); use its own trunk= and config"
@@ -92,7 +91,7 @@ def checkpoint_for(cfg: DictConfig, path: Path) -> Checkpoint:
     cfg = cfg.copy()
     names = converted.class_names
     cfg.model.num_classes = len(names) or cfg.model.num_classes
-    config = {"model": describe(cfg.model), "test": plain(cfg.test)}
+    config = config_to_store(cfg)
     state, reset, unused = fit(build_model(config["model"]), names or [""] * cfg.model.num_classes, converted, path)
     # A new MSEM is the identity, and masks play no part in detection.
     if unfit := _layers(name for name in reset + unused if not name.startswith(("neck.", "roi_heads.mask_head."))):

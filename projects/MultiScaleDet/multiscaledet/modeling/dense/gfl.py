@@ -14,7 +14,7 @@ from ..layers import Predictor
 from .anchors import Grid, boxes_around
 from .assigners import ATSS
 from .head import CLASS_PRIOR, Predictions, TowerHead, assign_squares
-from .losses import class_logits, class_loss, count_positives, cross_entropy, weighted_mean
+from .losses import class_logits, class_loss, count_positives, quality_focal_loss, weighted_mean
 
 _BINS = 17  # an edge lies 0 to 16 strides from its cell
 
@@ -41,7 +41,7 @@ class GFLHead(TowerHead):
         indices, positive, _, counted = assign_squares(assigner, self.anchor_scale, predictions, grid, targets)
         boxes, gt_boxes = take(boxes, indices), targets.boxes[:, :, None]
         own_logits, overlap = class_logits(logits, indices, targets.classes[..., None]), iou(boxes.detach(), gt_boxes)
-        quality_focal = cross_entropy(own_logits, overlap) * (overlap - own_logits.sigmoid()).square()
+        quality_focal = quality_focal_loss(own_logits, overlap)
 
         # The two bins around the true distance share the target, by how near each is.
         wanted = (edge_distances(grid.points[indices], gt_boxes) / grid.strides[indices]).clamp(0, _BINS - 1.1)

@@ -63,6 +63,10 @@ def cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
 
 
+def quality_focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    return cross_entropy(logits, wanted) * (wanted - logits.sigmoid()).square()
+
+
 def log_iou_loss(boxes: Tensor, gt_boxes: Tensor) -> Tensor:
     return -iou(boxes, gt_boxes).clamp(min=1e-6).log()
 

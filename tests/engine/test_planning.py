@@ -1,0 +1,102 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from multiscaledet import Detector, InputError, load_config, load_dataset
+from multiscaledet.cli import main
+from multiscaledet.data.object_sizes import small_side
+from multiscaledet.engine import planning
+from multiscaledet.inference.checkpoint import Checkpoint
+
+SLOW_CPU, GPU = 0.8e6, 200e6  # pixels a second
+
+
+@pytest.fixture
+def planned(scenes, monkeypatch):
+    """The config after planning for 1,000 images of one shape, whose objects all have one side."""
+
+    def plan(*overrides, speed=SLOW_CPU, image=(640, 480), side=100):
+        monkeypatch.setattr(planning, "trunk_speed", lambda cfg: speed)
+        records = load_dataset(scenes).splits["train"].select([0] * 1000)
+        records = replace(
+            records,
+            widths=np.full(1000, image[0]),
+            heights=np.full(1000, image[1]),
+            boxes=np.tile([0.0, 0, side, side], (len(records.boxes), 1)),
+        )
+        cfg = load_config("custom.py", ["train.device=cpu", *overrides])
+        planning.make_plan(cfg, records)
+        return cfg
+
+    return plan
+
+
+def test_more_time_buys_larger_images_and_then_a_trained_trunk(planned):
+    short, long, fast = planned("train.max_minutes=2"), planned("train.max_minutes=32"), planned(speed=GPU)
+    assert long.data.size[0] == pytest.approx(2 * short.data.size[0], abs=48)
+    assert [(cfg.model.frozen, cfg.train.repeats) for cfg in (short, long, fast)] == [(True, 8), (True, 8), (False, 1)]
+    assert (short.augmentation.mosaic, fast.augmentation.mosaic) == (0, 0.3)
+    assert fast.data.size == [1024, 768]
+
+
+@pytest.mark.parametrize(
+    ("image", "side", "size", "tile", "stride"),
+    [
+        ((640, 480), 100, [640, 480], 0, 16),
+        ((480, 640), 30, [640, 480], 0, 8),
+        ((1280, 640), 24, [864, 416], 0, 4),  # 1280 x 16 / 24 = 853
+        ((6000, 4000), 32, [640, 416], 1280, 4),
+        ((200, 200), 50, [384, 384], 0, 16),
+    ],
+)
+def test_the_size_follows_the_images_and_their_objects(planned, image, side, size, tile, stride):
+    cfg = planned("train.epochs=12", image=image, side=side, speed=None)
+    assert (cfg.data.size, cfg.data.tile, cfg.model.finest_stride) == (size, tile, stride)
+    assert cfg.test.sizes == [size] and cfg.augmentation.tile == tile
+
+
+def test_overrides_stay_and_steer_the_rest(planned, caplog):
+    with caplog.at_level("INFO"):
+        cfg = planned("data.size=[128,96]", "trunk=resnet18", "data.tile=0")
+    assert (cfg.data.size, cfg.model.trunk, cfg.model.frozen) == ([128, 96], "resnet18", False)
+    assert cfg.model.finest_stride == 8  # 100 px become 20
+    assert "data.size=[128,96]: as given" in caplog.text
+    with pytest.raises(InputError, match="unknown config key"):
+        planned("plan.size=[128,96]")
+
+
+def test_random_weights_are_never_frozen(planned):
+    assert not planned("train.init_checkpoint=").model.frozen
+
+
+@pytest.mark.parametrize("epochs", [1, 3, 20])
+def test_repeats_leave_time_for_every_image(planned, epochs):
+    assert planned(f"train.epochs={epochs}").train.repeats == min(epochs, 8)
+
+
+def test_the_plan_outlasts_a_change_of_hardware(scenes, tmp_path, monkeypatch, capsys):
+    settings = [f"data.root={scenes}", f"train.output_dir={tmp_path}", "trunk=test_resnet", "train.init_checkpoint="]
+    arguments, final = ["train", "--config-file", "custom.py", *settings], tmp_path / "model_final.pth"
+    monkeypatch.setattr(planning, "trunk_speed", lambda cfg: 1e3)
+    assert main([*arguments, "train.max_minutes=0.01"]) == 0
+    first = Checkpoint.load(final)
+    monkeypatch.setattr(planning, "trunk_speed", lambda cfg: 1e12)
+    assert main([*arguments, "--resume", f"train.max_minutes={first.training['seconds'] / 60 + 0.01}"]) == 0
+    second, results = Checkpoint.load(final), json.loads((tmp_path / "results.json").read_text())
+    assert second.iteration > first.iteration and second.config == first.config
+    assert first.config["test"]["sizes"] != [[640, 480]]
+
+    assert main([*arguments, "--eval-only"]) == 0
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert "Not as it was trained" not in capsys.readouterr().err
+    cfg = load_config("custom.py", ["trunk=test_resnet", f"train.init_checkpoint={final}"])
+    image = scenes / "val/scene_0000.jpg"
+    assert torch.equal(Detector.from_config(cfg)(image).scores, Detector.from_checkpoint(final)(image).scores)
+
+
+def test_a_rare_class_of_small_objects_counts(scenes):
+    records = replace(load_dataset(scenes).splits["train"], classes=np.repeat([0, 1], [970, 30]))
+    assert small_side(records, np.repeat([100.0, 10.0], [970, 30])) == 10
