@@ -1,4 +1,4 @@
-"""A trained model's scores on `val`, at the default precision and in float32.
+"""A trained model's scores on `val`, in bf16 and in float32.
 
 python benchmarks/precision.py DATA CHECKPOINT...
 """
@@ -14,7 +14,7 @@ from multiscaledet.evaluation.evaluator import DetectionEvaluator
 if __name__ == "__main__":
     dataset, report = load_dataset(sys.argv[1]), {}
     for path in sys.argv[2:]:
-        for precision in ("auto", "fp32"):
+        for precision in ("bf16", "fp32"):
             detector = Detector.from_checkpoint(path, precision=precision)
             batches = evaluation_batches(dataset.splits["val"])
             results = evaluate(detector, batches, DetectionEvaluator(dataset, "val"))

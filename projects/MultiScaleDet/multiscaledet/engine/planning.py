@@ -111,7 +111,8 @@ class _Planner:
         batch = (4 if self.on_cpu or frozen else 8) * comm.get_world_size()
         self.choose("train.batch_size", batch, "small batches give a short run more steps")
         size = self.choose_size(frozen)
-        tile = advised_tile(records, size)
+        if tile := advised_tile(records, size):  # enlarged tiles would multiply the time of detection
+            tile = max(tile, *size) if max(size) < longer_side(records) else 0
         tile = self.choose(
             "data.tile", tile, "whole images would lose the small objects" if tile else "none are needed"
         )
