@@ -74,7 +74,7 @@ class _Transformer(nn.Module):
 
     def forward(self, x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         at, visible = _positions(x.shape[2], x.shape[3], sizes)
-        cells = self.project(x.flatten(2).transpose(1, 2))
+        cells = self.project(x.flatten(2).transpose(1, 2)).float()  # the shortcuts stay float32, for exact boxes
         for layer in self.encoder:
             cells = layer(cells, at, visible)
         found = cells.new_zeros(x.shape[0], _QUERIES, WIDTH)
