@@ -57,12 +57,12 @@ def test_a_length_replaces_the_configs_own(config, overrides, lengths):
         ("train.epochs", "key=value"),
         ("train.epochs=many", "must be a number"),
         ("train.max_iter=2.5", "whole number"),
-        ("train.max_minutes=soon", "above 0"),
+        ("train.epochs=soon", "above 0"),
         ("train.batch_size=0", "1 or more"),
         ("train.precision=fp8", "one of auto"),
         ("data.size=512", "a list"),
         ("data.size=[1,", "cannot read"),
-        ("train.epochs=null", "needs a length"),
+        ("train.max_minutes=null", "needs a length"),
     ],
 )
 def test_bad_overrides(override, cause):

@@ -26,7 +26,8 @@ def detect(model, image, sizes, **settings):
 
 @pytest.fixture(scope="module", params=TINY)
 def model(request):
-    return randomize(model_of(tiny_config(request.param, "model.num_classes=3")))
+    linear = ["model.nms.method=linear"] if request.param == "hybrid" else []  # as the others merge
+    return randomize(model_of(tiny_config(request.param, "model.num_classes=3", *linear)))
 
 
 def test_one_size_without_a_flip_is_plain_inference(model, image):
