@@ -1,0 +1,7 @@
+"""MFSMNet, cut down."""
+
+from ...common.cut_down import augmentation, data, optimizer, schedule, shrink_atss, test, train
+from ...mfsmnet.table1.ours import model
+
+shrink_atss(model)
+train.output_dir = "output/cut_down/table1/ours"

@@ -1,0 +1,7 @@
+"""Plain Faster R-CNN on a ResNet, cut down."""
+
+from ...common.cut_down import augmentation, data, optimizer, schedule, shrink_rcnn, test, train
+from ...improved_faster_rcnn.table5.resnet101 import model
+
+shrink_rcnn(model, data)
+train.output_dir = "output/cut_down/table5/resnet"
