@@ -22,7 +22,7 @@ plan = dict(
     zoom=[0.75, 1.33],
     mosaic=0.3,
     color=0.3,
-    trunk_lr_factor=0.01,
+    trunk_lr_factor=0.004,
 )
 
 model = L(HybridDetector)(
@@ -34,6 +34,6 @@ model = L(HybridDetector)(
 )
 data.update(size="${plan.size}", tile="${plan.tile}")
 augmentation.update(zoom="${plan.zoom}", mosaic="${plan.mosaic}", color="${plan.color}", plain_ending=0.15)
-optimizer.update(name="muon", lr=3e-3, trunk_lr_factor="${plan.trunk_lr_factor}")
+optimizer.update(name="muon", lr=7e-3, weight_decay=0.25, trunk_lr_factor="${plan.trunk_lr_factor}")
 train.update(max_minutes=20, batch_size="${plan.batch_size}", repeats="${plan.repeats}")
 train.update(average_weights=True, output_dir="output/custom")

@@ -11,4 +11,5 @@ model.backbone.channels = 64
 model.head.depth = 2
 data.update(size=[320, 256], generated_scenes=800)
 augmentation.update(zoom=[0.8, 1.25], color=0.3, plain_ending=0.15)
-train.update(max_minutes=3, average_weights=True, output_dir="output/quickstart")
+optimizer.lr = 3e-3
+train.update(max_minutes=3, batch_size=4, average_weights=True, output_dir="output/quickstart")

@@ -1,4 +1,4 @@
-"""Checkpoints laid out as format 1 is. format_1.json fixes their settings and tensors: never change it.
+"""Checkpoints laid out as format 1 is. format_1.json fixes their settings and tensors: never change one.
 
 The package's own code plays no part in making them, so they stay what users stored.
 """
@@ -37,7 +37,7 @@ def write_checkpoint(kind, path):
     content = {
         "format_version": 1,
         "model": weights,
-        "config": {"model": layout["settings"]["model"], "test": layout["test"]},
+        "config": {"model": layout["settings"]["model"], **{k: layout[k] for k in ("test", "plan") if k in layout}},
         "class_names": ["disc", "triangle", "square", "star"],
         "category_ids": [1, 2, 3, 4],
         "iteration": 2,

@@ -5,19 +5,19 @@ from .optim import adamw as optimizer
 from .optim import cosine as schedule
 from .train import train
 
-TRUNK = "resnet18.a1_in1k"
-
-data.size = [320, 256]
 train.update(epochs=1, batch_size=4, average_weights=True)
 
 
-def shrink_atss(model):
-    model.backbone.trunk.name = TRUNK
+def shrink_atss(model, data, optimizer):
+    data.size = [256, 192]
+    optimizer.update(lr=2e-3, trunk_lr_factor=1.0)  # this trunk's weights are large, and bear the whole rate
+    model.backbone.trunk.name = "resnet18.a1_in1k"
     model.backbone.channels = 64
     model.head.depth = 2
 
 
-def shrink_rcnn(model, data, trunk=TRUNK):
+def shrink_rcnn(model, data, optimizer, trunk="resnet34.tv_in1k"):
+    optimizer.trunk_lr_factor = 0.1
     data.update(size=[400, 400], keep_ratio=False)  # the paper's, which its anchors are sized for
     model.backbone.name = trunk
     model.proposal_generator.test_nms.top_k = 50

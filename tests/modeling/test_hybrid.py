@@ -10,7 +10,7 @@ from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid, boxes_around
 from multiscaledet.modeling.dense.head import Predictions
 from multiscaledet.modeling.hybrid.detr import Queries
-from multiscaledet.modeling.hybrid.head import assign
+from multiscaledet.modeling.hybrid.head import Encoded, HybridHead, assign
 from multiscaledet.ops.boxes import iou
 from tests.helpers import model_of
 
@@ -36,6 +36,19 @@ def test_a_query_with_the_better_box_takes_the_object():
 
 def test_an_object_between_cell_centres_gets_its_own_cell():
     assert scores_to_learn([9.0, 9, 11, 11], [0.0, 0, 4, 4]) == pytest.approx({5: 4 / 256})
+
+
+def test_a_badly_placed_small_object_weighs_as_much_as_any_other():
+    head = HybridHead({8: 4}, num_classes=1, channels=4, depth=1, queries=False)
+    torch.nn.init.zeros_(head.locate.weight)  # each cell predicts the 32-pixel square around it
+    boxes = torch.tensor([[[4.0, 4, 36, 36], [48, 48, 56, 56]]])
+    encoded = Encoded([torch.zeros(1, 4, 8, 8)], torch.tensor([[64, 64]]))
+
+    def loss(rows):
+        return head.losses(encoded, Targets(boxes[:, rows], torch.zeros(1, len(rows), dtype=torch.long)))["loss_box"]
+
+    assert loss([1]).item() == pytest.approx(2 * (1 - 64 / 1024))
+    assert loss([0, 1]).item() == pytest.approx((loss([0]) + loss([1])).item() / 2)
 
 
 @torch.no_grad()

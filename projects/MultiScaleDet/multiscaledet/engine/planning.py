@@ -29,8 +29,8 @@ _IMAGES_TO_FINE_TUNE = 10_000  # at the usual size
 _REPEATS = 8
 # For frozen and for trained pretrained layers: a new image's cost in passes through the trunk, and the pixels that
 # an image gets for each new image of the run.
-_COST = {True: 1.6, False: 3.5}
-_PIXELS_AN_IMAGE = {True: 300, False: 30}
+_COST = {True: 2.8, False: 3.5}
+_PIXELS_AN_IMAGE = {True: 400, False: 30}
 
 
 @torch.no_grad()
@@ -127,13 +127,13 @@ class _Planner:
         reason = "the frozen layers' maps are used again" if repeats > 1 else "every batch is new"
         repeats = self.choose("train.repeats", repeats, reason)
         images = self.pixels / _COST[frozen] / math.prod(size) or self.fixed_images() / repeats
-        is_strong = images > 3 * len(records)
+        is_strong = images > 2 * len(records)
         reason = f"about {images:,.0f} images will be drawn from {len(records):,}"
         self.choose("augmentation.zoom", [0.75, 1.33] if is_strong else [1.0, 1.0], reason)
         self.choose("augmentation.mosaic", 0.3 if images > 20 * len(records) else 0.0, reason)
         self.choose("augmentation.color", 0.3 if is_strong else 0.0, reason)
         if not frozen:
-            factor = 0.01 if cfg.trunk == DETR else 0.1
+            factor = 0.004 if cfg.trunk == DETR else 0.05
             self.choose("optimizer.trunk_lr_factor", factor, f"the share of the rate that {cfg.trunk} bears")
 
 

@@ -268,6 +268,7 @@ class Trainer(DefaultTrainer):
         if self.damaged:
             logger.warning("Damaged images skipped in training: %d. results.json lists them.", len(self.damaged))
         on_main_process(lambda: self.checkpoint().save(self.folder.final))  # before anything can go wrong in scoring
+        logger.info("Training is done. Scoring the %d val images.", len(self.dataset.splits["val"]))
         if (outcome := self.validation.validate()) is None:
             return None
         on_main_process(lambda: self.checkpoint().save(self.folder.final))  # now with its score and threshold

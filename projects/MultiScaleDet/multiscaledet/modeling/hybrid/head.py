@@ -57,11 +57,13 @@ class HybridHead(nn.Module):
         super().__init__()
         self.strides = list(widths)
         self.lateral = nn.ModuleDict({str(s): _ConvNorm(width, channels, 1, relu=False) for s, width in widths.items()})
-        self.towers = nn.ModuleDict(
-            {
-                str(stride): nn.Sequential(*(_ConvNorm(channels, channels, 3, relu=True) for _ in range(depth)))
-                for stride in widths
-            }
+
+        def tower(layers: int) -> nn.Module:
+            return nn.Sequential(*(_ConvNorm(channels, channels, 3, relu=True) for _ in range(layers)))
+
+        # Over frozen maps, one tower for both tasks places boxes badly and misses small objects of a rare class.
+        self.mix, self.class_towers, self.box_towers = (
+            nn.ModuleDict({str(stride): tower(layers) for stride in widths}) for layers in (1, depth, depth)
         )
         self.classify, self.locate = Predictor(channels, num_classes, 1, prior=CLASS_PRIOR), Predictor(channels, 4, 1)
         if queries:
@@ -75,10 +77,11 @@ class HybridHead(nn.Module):
             x = self.lateral[str(stride)](x)
             if levels:
                 x = x + F.interpolate(levels[0], scale_factor=2.0)
-            levels.insert(0, x + self.towers[str(stride)](x))
+            levels.insert(0, x + self.mix[str(stride)](x))
         grid = Grid(levels, self.strides, encoded.sizes, self.strides[-1])
-        logits = [self.classify(x) for x in levels]
-        distances = 2 * bounded_exp(torch.cat([self.locate(x) for x in levels], dim=1)) * grid.strides
+        logits = [self.classify(tower(x)) for tower, x in zip(self.class_towers.values(), levels, strict=True)]
+        located = [self.locate(tower(x)) for tower, x in zip(self.box_towers.values(), levels, strict=True)]
+        distances = 2 * bounded_exp(torch.cat(located, dim=1)) * grid.strides
         boxes = [boxes_around(grid.centers(), distances)]
         if encoded.queries is not None and encoded.query_boxes is not None:
             x = self.query_tower(encoded.queries[:, None].permute(0, 3, 1, 2))  # a map of one row
@@ -93,9 +96,11 @@ class HybridHead(nn.Module):
         counted = F.pad(grid.in_image(), (0, logits.shape[1] - len(grid.points)), value=True)
         own_logits = class_logits(logits, indices, targets.classes[..., None])
         summed = class_loss(logits, counted, own_logits, positive, quality_focal_loss(own_logits, quality), 1)
+        # Objects weigh the same. By quality alone, small ones, whose first boxes are the worst, would never catch up.
+        shares = quality / quality.sum(2, keepdim=True).clamp(min=1e-9)
         return {
             "loss_cls": summed / process_share(quality.sum()),
-            "loss_box": 2 * weighted_mean(1 - giou(take(boxes, indices), targets.boxes[:, :, None]), quality),
+            "loss_box": 2 * weighted_mean(1 - giou(take(boxes, indices), targets.boxes[:, :, None]), shares),
         }
 
 
