@@ -8,7 +8,7 @@ from .train import train
 train.update(epochs=1, batch_size=4, average_weights=True)
 
 
-def shrink_atss(model, data, optimizer):
+def shrink_atss(model):
     data.size = [256, 192]
     optimizer.update(lr=2e-3, trunk_lr_factor=1.0)  # this trunk's weights are large, and bear the whole rate
     model.backbone.trunk.name = "resnet18.a1_in1k"
@@ -16,7 +16,7 @@ def shrink_atss(model, data, optimizer):
     model.head.depth = 2
 
 
-def shrink_rcnn(model, data, optimizer, trunk="resnet34.tv_in1k"):
+def shrink_rcnn(model, trunk="resnet34.tv_in1k"):
     optimizer.trunk_lr_factor = 0.1
     data.update(size=[400, 400], keep_ratio=False)  # the paper's, which its anchors are sized for
     model.backbone.name = trunk

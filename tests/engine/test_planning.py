@@ -8,18 +8,21 @@ import torch
 from multiscaledet import Detector, InputError, load_config, load_dataset
 from multiscaledet.cli import main
 from multiscaledet.data.object_sizes import small_side
-from multiscaledet.engine import planning
+from multiscaledet.engine import planning, probes
 from multiscaledet.inference.checkpoint import Checkpoint
+from multiscaledet.modeling.hybrid.detr import DETR
 
 SLOW_CPU, GPU = 0.8e6, 200e6  # pixels a second
+LIGHT = "resnet18.a1_in1k"
 
 
 @pytest.fixture
 def planned(scenes, monkeypatch):
     """The config after planning for 1,000 images of one shape, whose objects all have one side."""
 
-    def plan(*overrides, speed=SLOW_CPU, image=(640, 480), side=100):
-        monkeypatch.setattr(planning, "trunk_speed", lambda cfg: speed)
+    def plan(*overrides, speed=SLOW_CPU, image=(640, 480), side=100, recall=0.9):
+        monkeypatch.setattr(planning, "trunk_speed", lambda cfg, name: speed * (1 if name == DETR else 3))
+        monkeypatch.setattr(planning, "detr_recall", lambda cfg, records: recall)
         records = load_dataset(scenes).splits["train"].select([0] * 1000)
         records = replace(
             records,
@@ -53,7 +56,7 @@ def test_more_time_buys_larger_images_and_then_a_trained_trunk(planned):
     ],
 )
 def test_the_size_follows_the_images_and_their_objects(planned, image, side, size, tile, stride):
-    cfg = planned("train.epochs=12", image=image, side=side, speed=None)
+    cfg = planned("train.epochs=12", image=image, side=side, speed=0)
     assert (cfg.data.size, cfg.data.tile, cfg.model.finest_stride) == (size, tile, stride)
     assert cfg.test.sizes == [size] and cfg.augmentation.tile == tile
 
@@ -68,6 +71,34 @@ def test_overrides_stay_and_steer_the_rest(planned, caplog):
         planned("plan.size=[128,96]")
 
 
+@pytest.mark.parametrize(
+    ("recall", "length", "speed", "trunk", "frozen"),
+    [
+        (0.9, "train.max_minutes=20", SLOW_CPU, DETR, True),
+        (0.1, "train.max_minutes=20", SLOW_CPU, LIGHT, False),
+        (0.1, "train.max_minutes=2", SLOW_CPU, DETR, True),  # one epoch's time
+        (0.1, "train.max_minutes=20", GPU, DETR, False),
+        (0.1, "train.epochs=12", 0, LIGHT, False),
+    ],
+)
+def test_objects_unlike_cocos_get_a_light_trunk_if_there_is_time(planned, recall, length, speed, trunk, frozen):
+    cfg = planned(length, recall=recall, speed=speed)
+    assert (cfg.model.trunk, cfg.model.frozen) == (trunk, frozen)
+
+
+def test_a_given_trunk_or_checkpoint_decides_the_trunk(planned, tmp_path):
+    assert planned(f"trunk={DETR}", recall=0.1).model.trunk == DETR
+    for name, recall in ((DETR, 0.1), (LIGHT, 0.9)):
+        Checkpoint({}, {"model": {"trunk": name}}, ["cat"], [0]).save(tmp_path / "start.pth")
+        assert planned(f"train.init_checkpoint={tmp_path / 'start.pth'}", recall=recall).model.trunk == name
+
+
+@pytest.mark.parametrize(("folder", "least", "most"), [("voc2007", 0.7, 1), ("bccd", 0, 0.3)])
+def test_detr_knows_everyday_objects_and_not_blood_cells(shared, folder, least, most):
+    records = load_dataset(shared / "data" / folder).splits["train"][:4]
+    assert least <= probes.detr_recall(load_config("custom.py", ["train.device=cpu"]), records) <= most
+
+
 def test_random_weights_are_never_frozen(planned):
     assert not planned("train.init_checkpoint=").model.frozen
 
@@ -80,10 +111,10 @@ def test_repeats_leave_time_for_every_image(planned, epochs):
 def test_the_plan_outlasts_a_change_of_hardware(scenes, tmp_path, monkeypatch, capsys):
     settings = [f"data.root={scenes}", f"train.output_dir={tmp_path}", "trunk=test_resnet", "train.init_checkpoint="]
     arguments, final = ["train", "--config-file", "custom.py", *settings], tmp_path / "model_final.pth"
-    monkeypatch.setattr(planning, "trunk_speed", lambda cfg: 1e3)
+    monkeypatch.setattr(planning, "trunk_speed", lambda cfg, name: 1e3)
     assert main([*arguments, "train.max_minutes=0.01"]) == 0
     first = Checkpoint.load(final)
-    monkeypatch.setattr(planning, "trunk_speed", lambda cfg: 1e12)
+    monkeypatch.setattr(planning, "trunk_speed", lambda cfg, name: 1e12)
     assert main([*arguments, "--resume", f"train.max_minutes={first.training['seconds'] / 60 + 0.01}"]) == 0
     second, results = Checkpoint.load(final), json.loads((tmp_path / "results.json").read_text())
     assert second.iteration > first.iteration and second.config == first.config

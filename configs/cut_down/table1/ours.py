@@ -3,5 +3,5 @@
 from ...common.cut_down import augmentation, data, optimizer, schedule, shrink_atss, test, train
 from ...mfsmnet.table1.ours import model
 
-shrink_atss(model, data, optimizer)
+shrink_atss(model)
 train.output_dir = "output/cut_down/table1/ours"

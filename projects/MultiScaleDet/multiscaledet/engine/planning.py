@@ -6,11 +6,10 @@ replaces that link, so each later choice reads the config, and not the plan.
 
 import logging
 import math
-import time
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from detectron2.utils import comm
 from omegaconf import DictConfig, OmegaConf
 
@@ -19,34 +18,23 @@ from ..config import plain
 from ..data.object_sizes import MOST_ENLARGEMENT, VISIBLE, advised_tile, longer_side, sides_at, small_side
 from ..data.preprocessing import check_size, check_tile
 from ..data.records import Records
+from ..inference.detector import PRETRAINED
 from ..modeling.hybrid.detr import DETR
-from ..modeling.trunk import Trunk
+from ..published.files import local_file, read_weights
+from .probes import detr_recall, trunk_speed
 
 logger = logging.getLogger(__name__)
 
 _USUAL_SIDE, _LEAST_SIDE, _MOST_SIDE = 640, 320, 1024  # of the input's longer side
 _IMAGES_TO_FINE_TUNE = 10_000  # at the usual size
 _REPEATS = 8
+_LIGHT = "resnet18.a1_in1k"
+_LEAST_RECALL, _LIGHT_EPOCHS = 0.4, 4
+_TRUNK_LR_FACTORS = {DETR: 0.004, _LIGHT: 0.5}  # the light trunk's weights are about ten times the usual size
 # For frozen and for trained pretrained layers: a new image's cost in passes through the trunk, and the pixels that
 # an image gets for each new image of the run.
 _COST = {True: 2.8, False: 3.5}
 _PIXELS_AN_IMAGE = {True: 400, False: 30}
-
-
-@torch.no_grad()
-def trunk_speed(cfg: DictConfig) -> float:
-    """Pixels a second through the trunk, over all processes."""
-    device = hardware.choose_device(cfg.train.device)
-    trunk = Trunk(name=cfg.trunk, strides=[32]).eval()
-    hardware.place(trunk, device)
-    shape = (1, 320, 416, 3) if device.type == "cpu" else (8, 480, 640, 3)
-    images, seconds = torch.zeros(shape, device=device).permute(0, 3, 1, 2), []
-    with hardware.autocast(device, hardware.choose_dtype(cfg.train.precision, device)):
-        for _ in range(4):
-            started = time.perf_counter()
-            trunk(images)["stride32"].sum().item()  # waits for a GPU
-            seconds.append(time.perf_counter() - started)
-    return math.prod(shape[:3]) / min(seconds) * comm.get_world_size()
 
 
 class _Planner:
@@ -55,7 +43,12 @@ class _Planner:
         self.on_cpu = hardware.choose_device(cfg.train.device).type == "cpu"
         # Timing would make a run of a fixed number of steps differ from one time to the next.
         by_time = not (cfg.train.max_iter or cfg.train.epochs)
-        self.pixels = trunk_speed(cfg) * 60 * cfg.train.max_minutes if by_time else 0.0
+        self.pixels_through = cache(lambda name: trunk_speed(cfg, name) * 60 * cfg.train.max_minutes if by_time else 0)
+
+    @property
+    def pixels(self) -> float:
+        """That the chosen trunk could encode in the run's time; 0 if its length is in steps or epochs."""
+        return self.pixels_through(self.cfg.trunk)
 
     def choose(self, key: str, value: Any, reason: str) -> Any:
         """Returns the setting, which is `value` unless the user has set it."""
@@ -72,14 +65,39 @@ class _Planner:
         train = self.cfg.train
         return train.max_iter * train.batch_size if train.max_iter else train.epochs * len(self.records)
 
+    def images_to_train(self, trunk: str, side: int) -> float:
+        """How many of that longer side the run allows, if all of the trunk trains."""
+        return self.pixels_through(trunk) / _COST[False] / (0.75 * side**2) or self.fixed_images()
+
+    def can_fine_tune(self) -> bool:
+        return self.images_to_train(DETR, _USUAL_SIDE) >= _IMAGES_TO_FINE_TUNE and (
+            bool(self.pixels_through(DETR)) or not self.on_cpu
+        )
+
+    def best_trunk(self) -> tuple[str, str]:
+        source, usual = self.cfg.train.init_checkpoint, (DETR, "trained on COCO, it is the best start")
+        if not (source and OmegaConf.is_interpolation(self.cfg, "trunk")):
+            return usual
+        if source != PRETRAINED:
+            match read_weights(local_file(source)):
+                case {"config": {"model": {"trunk": str(name)}}}:
+                    return name, "that of the initial checkpoint"
+            return usual
+        enough = min(_LIGHT_EPOCHS * len(self.records), _IMAGES_TO_FINE_TUNE)
+        if self.can_fine_tune() or self.images_to_train(_LIGHT, _LEAST_SIDE) < enough:
+            return usual
+        recall = detr_recall(self.cfg, self.records)
+        reason = f"untrained on this data, {DETR} finds {recall:.0%} of its objects"
+        return (DETR, reason) if recall >= _LEAST_RECALL else (_LIGHT, f"{reason}; a light trunk will do better")
+
     def choose_frozen(self) -> bool:
         if self.cfg.trunk != DETR or not self.cfg.train.init_checkpoint:
             return self.choose("model.frozen", False, f"{self.cfg.trunk} has not learnt to detect")
-        images = self.pixels / _COST[False] / (0.75 * _USUAL_SIDE**2) or self.fixed_images()
+        images = self.images_to_train(DETR, _USUAL_SIDE)
         reason = f"training {DETR} needs {_IMAGES_TO_FINE_TUNE:,} images, and the run allows about {images:,.0f}"
         if self.on_cpu and not self.pixels:
-            return self.choose("model.frozen", True, "on a CPU it is several times as quick")
-        return self.choose("model.frozen", images < _IMAGES_TO_FINE_TUNE, reason)
+            reason = "on a CPU it is several times as quick"
+        return self.choose("model.frozen", not self.can_fine_tune(), reason)
 
     def choose_size(self, frozen: bool) -> list[int]:
         sides = np.sort([self.records.heights, self.records.widths], axis=0)
@@ -106,7 +124,7 @@ class _Planner:
 
     def plan(self) -> None:
         cfg, records = self.cfg, self.records
-        self.choose("trunk", DETR, "trained on COCO, it is the best start")
+        self.choose("trunk", *self.best_trunk())
         frozen = self.choose_frozen()
         batch = (4 if self.on_cpu or frozen else 8) * comm.get_world_size()
         self.choose("train.batch_size", batch, "small batches give a short run more steps")
@@ -133,7 +151,7 @@ class _Planner:
         self.choose("augmentation.mosaic", 0.3 if images > 20 * len(records) else 0.0, reason)
         self.choose("augmentation.color", 0.3 if is_strong else 0.0, reason)
         if not frozen:
-            factor = 0.004 if cfg.trunk == DETR else 0.05
+            factor = _TRUNK_LR_FACTORS.get(cfg.trunk, 0.05)
             self.choose("optimizer.trunk_lr_factor", factor, f"the share of the rate that {cfg.trunk} bears")
 
 

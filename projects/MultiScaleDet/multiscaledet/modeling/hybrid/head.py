@@ -39,9 +39,10 @@ class Encoded(NamedTuple):
 class _ConvNorm(nn.Module):
     """Pretrained maps are far from zero mean and unit variance, so batch statistics speed up a short run."""
 
-    def __init__(self, inputs: int, outputs: int, size: int, *, relu: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, size: int, *, relu: bool, stride: int = 1) -> None:
         super().__init__()
-        self.conv, self.norm, self.relu = Conv(inputs, outputs, size, bias=False), nn.BatchNorm2d(outputs), relu
+        self.conv = Conv(inputs, outputs, size, stride=stride, bias=False)
+        self.norm, self.relu = nn.BatchNorm2d(outputs), relu
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.norm.training:
@@ -57,6 +58,10 @@ class HybridHead(nn.Module):
         super().__init__()
         self.strides = list(widths)
         self.lateral = nn.ModuleDict({str(s): _ConvNorm(width, channels, 1, relu=False) for s, width in widths.items()})
+        # The coarse maps know only what they were pretrained on. This brings them the fine maps' colour and texture.
+        self.coarsen = nn.ModuleDict(
+            {str(stride): _ConvNorm(channels, channels, 3, relu=True, stride=2) for stride in self.strides[1:]}
+        )
 
         def tower(layers: int) -> nn.Module:
             return nn.Sequential(*(_ConvNorm(channels, channels, 3, relu=True) for _ in range(layers)))
@@ -72,12 +77,14 @@ class HybridHead(nn.Module):
             self.query_locate = Predictor(WIDTH, 4, 1)
 
     def forward(self, encoded: Encoded) -> tuple[Predictions, Grid]:
+        laterals: list[Tensor] = []
+        for (stride, lateral), x in zip(self.lateral.items(), encoded.maps, strict=True):
+            laterals.append(lateral(x) + self.coarsen[stride](laterals[-1]) if laterals else lateral(x))
         levels: list[Tensor] = []
-        for stride, x in zip(self.strides[::-1], encoded.maps[::-1], strict=True):
-            x = self.lateral[str(stride)](x)
+        for mix, x in reversed(list(zip(self.mix.values(), laterals, strict=True))):
             if levels:
                 x = x + F.interpolate(levels[0], scale_factor=2.0)
-            levels.insert(0, x + self.mix[str(stride)](x))
+            levels.insert(0, x + mix(x))
         grid = Grid(levels, self.strides, encoded.sizes, self.strides[-1])
         logits = [self.classify(tower(x)) for tower, x in zip(self.class_towers.values(), levels, strict=True)]
         located = [self.locate(tower(x)) for tower, x in zip(self.box_towers.values(), levels, strict=True)]
