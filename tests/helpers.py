@@ -4,7 +4,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from multiscaledet import load_config
-from multiscaledet.inference.checkpoint import build_model
+from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.parts import describe
 
 TINY_TRUNK = "test_resnet"  # timm's, with under a million parameters

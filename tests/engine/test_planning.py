@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from multiscaledet import Detector, InputError, load_config, load_dataset
+from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.data.object_sizes import small_side
 from multiscaledet.engine import planning, probes
-from multiscaledet.inference.checkpoint import Checkpoint
 from multiscaledet.modeling.hybrid.detr import DETR
 
 SLOW_CPU, GPU = 0.8e6, 200e6  # pixels a second

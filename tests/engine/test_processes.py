@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.data.scenes import write_scenes
-from multiscaledet.inference.checkpoint import Checkpoint
 from scripts.stress_resume import wait_until
 from tests.helpers import train_arguments
 

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 import torch
 
+from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.run_folder import RunFolder
-from multiscaledet.inference.checkpoint import Checkpoint
 from tests.helpers import train_arguments
 
 

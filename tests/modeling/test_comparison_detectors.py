@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from multiscaledet import load_config
-from multiscaledet.inference.checkpoint import build_model
+from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid
 from multiscaledet.modeling.dense.fcos import EdgeRanges

@@ -12,7 +12,7 @@ from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from multiscaledet import load_config
-from multiscaledet.inference.checkpoint import build_model
+from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.fpn_rcnn.pooling import Pooler
 from multiscaledet.modeling.parts import describe
 

@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, complete_box_iou_loss
 
 from multiscaledet import load_config
+from multiscaledet.checkpoint import build_model
 from multiscaledet.engine.weights import load_initial_weights
-from multiscaledet.inference.checkpoint import build_model
 from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.parts import describe
 from multiscaledet.modeling.yolo.heads import ciou

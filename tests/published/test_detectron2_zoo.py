@@ -12,8 +12,8 @@ from detectron2.modeling import build_model as build_stock
 from detectron2.modeling.backbone.resnet import ResNet
 
 from multiscaledet import Detector, InputError, load_config
+from multiscaledet.checkpoint import Checkpoint, build_model
 from multiscaledet.engine.weights import load_initial_weights
-from multiscaledet.inference.checkpoint import Checkpoint, build_model
 from multiscaledet.modeling.parts import describe
 from parity.measures import detection_errors
 from parity.spread import spread_outputs

@@ -6,8 +6,8 @@ from torch.nn import functional as F
 from torchvision.models.resnet import Bottleneck, ResNet
 
 from multiscaledet import Detector, InputError, load_config
+from multiscaledet.checkpoint import build_model
 from multiscaledet.engine.weights import load_initial_weights
-from multiscaledet.inference.checkpoint import build_model
 from multiscaledet.modeling.parts import describe
 
 # As version 2 stored it: the text of the base file, then that of the file which changes it.

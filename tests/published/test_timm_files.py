@@ -3,8 +3,8 @@ import timm
 import torch
 
 from multiscaledet import InputError, load_config
+from multiscaledet.checkpoint import build_model
 from multiscaledet.engine.weights import load_initial_weights
-from multiscaledet.inference.checkpoint import build_model
 from multiscaledet.modeling.parts import describe
 
 

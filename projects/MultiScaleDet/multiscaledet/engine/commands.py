@@ -7,10 +7,10 @@ import yaml
 from detectron2.utils import comm
 from omegaconf import DictConfig
 
+from ..checkpoint import config_to_store
 from ..config import adopt_plan, load_config
 from ..errors import InputError
 from ..files import make_folder, replacing
-from ..inference.checkpoint import config_to_store
 from ..inference.detector import PRETRAINED, Detector
 from ..logs import log_to_console, log_to_file
 from ..published.files import local_file

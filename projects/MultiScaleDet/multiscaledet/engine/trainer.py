@@ -19,13 +19,13 @@ from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import hardware
+from ..checkpoint import Checkpoint, build_model, config_to_store, load_weights
 from ..config import adopt_plan, plain
 from ..data.augmentation import Augmentation
 from ..data.loader import TrainingBatches, load_batches
 from ..data.records import Dataset
 from ..errors import InputError
 from ..evaluation.evaluator import DetectionEvaluator
-from ..inference.checkpoint import Checkpoint, build_model, config_to_store, load_weights
 from ..inference.detector import Detector
 from ..inference.views import Views
 from ..modeling.base import BaseDetector

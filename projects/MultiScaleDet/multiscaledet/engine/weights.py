@@ -6,8 +6,8 @@ from typing import Any
 import timm
 from torch import Tensor
 
+from ..checkpoint import Checkpoint, load_weights
 from ..errors import InputError
-from ..inference.checkpoint import Checkpoint, load_weights
 from ..inference.detector import PRETRAINED
 from ..modeling.base import BaseDetector
 from ..modeling.trunk import TimmPart

@@ -14,6 +14,7 @@ from detectron2.structures import Instances
 from omegaconf import DictConfig, OmegaConf
 
 from .. import hardware
+from ..checkpoint import Checkpoint, build_model, load_weights
 from ..config import adopt_plan, apply_overrides, plain
 from ..data.images import read_image
 from ..errors import InputError
@@ -21,7 +22,6 @@ from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from ..published.files import local_file
 from ..published.loading import checkpoint_for
-from .checkpoint import Checkpoint, build_model, load_weights
 from .onnx_model import OnnxModel
 from .views import Views
 

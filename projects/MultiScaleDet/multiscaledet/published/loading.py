@@ -9,8 +9,8 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
+from ..checkpoint import Checkpoint, build_model, config_to_store
 from ..errors import InputError
-from ..inference.checkpoint import Checkpoint, build_model, config_to_store
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from ..modeling.trunk import adopt_stride_placement, timm_parts
