@@ -5,14 +5,17 @@ import os
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
 import torch
+from detectron2.utils import comm
 
 from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.data.scenes import write_scenes
+from multiscaledet.engine.launch import _join_and_run
 from scripts.stress_resume import wait_until
 from tests.helpers import train_arguments
 
@@ -82,6 +85,18 @@ def test_a_dead_rank_ends_the_job(sparse, tmp_path):
         os.kill(ranks[1], signal.SIGKILL)
         assert job.wait(timeout=120) != 0
     assert not Path(f"/proc/{ranks[0]}").exists()
+
+
+def test_the_group_and_its_threads_end_before_python_does(tmp_path):
+    groups = []
+
+    def job():
+        cycle = [comm._get_global_gloo_group()]  # as a trainer and its hooks hold it
+        cycle.append(cycle)
+        groups.append(weakref.ref(cycle[0]))
+
+    _join_and_run(job, 0, False, init_method=(tmp_path / "store").as_uri(), world_size=1, rank=0)
+    assert groups[0]() is None
 
 
 def test_a_refusal_is_said_once(sparse, tmp_path):

@@ -1,5 +1,6 @@
 """Running a function in one process or in many, on GPUs with NCCL or on CPUs with gloo."""
 
+import gc
 import logging
 import os
 import signal
@@ -42,6 +43,9 @@ def _join_and_run(main: Callable[[], None], local_rank: int, use_gpu: bool, **gr
         main()
     finally:
         distributed.destroy_process_group()
+        # Gloo's threads end with the group's last reference. One that is still at work when Python exits aborts it.
+        comm._get_global_gloo_group.cache_clear()
+        gc.collect()
 
 
 def _worker(
