@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from multiscaledet import InputError
 from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.run_folder import RunFolder
@@ -80,6 +81,14 @@ def test_a_folder_that_holds_a_run(refusal, trained):
     before = {path: path.stat().st_mtime_ns for path in trained.glob("[!.]*")}
     assert "--resume" in refusal(f"train.output_dir={trained}")
     assert before == {path: path.stat().st_mtime_ns for path in trained.glob("[!.]*")}
+
+
+def test_a_refused_start_leaves_the_folder_free(trained):
+    refused, second = RunFolder(trained), RunFolder(trained)
+    with pytest.raises(InputError, match="already holds a run"):
+        refused.claim(resume=False)
+    second.claim(resume=True)
+    second.release()
 
 
 def test_a_folder_in_use(refusal, tmp_path):

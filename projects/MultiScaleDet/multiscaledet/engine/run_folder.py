@@ -46,6 +46,7 @@ class RunFolder:
         except Timeout:
             raise InputError(f"{self.path}: another run is writing to this folder") from None
         if self.holds_run() and not resume:
+            self.release()
             raise InputError(
                 f"{self.path} already holds a run: continue it with --resume, or set another train.output_dir"
             )

@@ -183,7 +183,7 @@ class Trainer(DefaultTrainer):
         on_main_process(lambda: self.folder.claim(resume))
         try:
             self._load(resume)
-        except InputError:
+        except BaseException:
             self.folder.release()
             raise
 
