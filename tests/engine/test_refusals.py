@@ -17,7 +17,8 @@ from multiscaledet import InputError
 from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.run_folder import RunFolder
-from tests.helpers import train_arguments
+from multiscaledet.engine.trainer import Trainer
+from tests.helpers import tiny_config, train_arguments
 
 
 @pytest.fixture(scope="module")
@@ -83,10 +84,11 @@ def test_a_folder_that_holds_a_run(refusal, trained):
     assert before == {path: path.stat().st_mtime_ns for path in trained.glob("[!.]*")}
 
 
-def test_a_refused_start_leaves_the_folder_free(trained):
-    refused, second = RunFolder(trained), RunFolder(trained)
+def test_a_refused_start_leaves_the_folder_free(trained, scenes):
+    refused = Trainer(tiny_config("mfsmnet", f"data.root={scenes}", f"train.output_dir={trained}"))
     with pytest.raises(InputError, match="already holds a run"):
-        refused.claim(resume=False)
+        refused.resume_or_load(resume=False)
+    second = RunFolder(trained)
     second.claim(resume=True)
     second.release()
 

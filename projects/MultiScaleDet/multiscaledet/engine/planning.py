@@ -69,10 +69,12 @@ class _Planner:
         """How many of that longer side the run allows, if all of the trunk trains."""
         return self.pixels_through(trunk) / _COST[False] / (0.75 * side**2) or self.fixed_images()
 
-    def can_fine_tune(self) -> bool:
-        return self.images_to_train(DETR, _USUAL_SIDE) >= _IMAGES_TO_FINE_TUNE and (
-            bool(self.pixels_through(DETR)) or not self.on_cpu
-        )
+    def freezes_detr(self) -> tuple[bool, str]:
+        if self.on_cpu and not self.pixels_through(DETR):
+            return True, "on a CPU it is several times as quick"
+        images = self.images_to_train(DETR, _USUAL_SIDE)
+        reason = f"training {DETR} needs {_IMAGES_TO_FINE_TUNE:,} images, and the run allows about {images:,.0f}"
+        return images < _IMAGES_TO_FINE_TUNE, reason
 
     def best_trunk(self) -> tuple[str, str]:
         source, usual = self.cfg.train.init_checkpoint, (DETR, "trained on COCO, it is the best start")
@@ -84,7 +86,7 @@ class _Planner:
                     return name, "that of the initial checkpoint"
             return usual
         enough = min(_LIGHT_EPOCHS * len(self.records), _IMAGES_TO_FINE_TUNE)
-        if self.can_fine_tune() or self.images_to_train(_LIGHT, _LEAST_SIDE) < enough:
+        if not self.freezes_detr()[0] or self.images_to_train(_LIGHT, _LEAST_SIDE) < enough:
             return usual
         recall = detr_recall(self.cfg, self.records)
         reason = f"untrained on this data, {DETR} finds {recall:.0%} of its objects"
@@ -93,11 +95,7 @@ class _Planner:
     def choose_frozen(self) -> bool:
         if self.cfg.trunk != DETR or not self.cfg.train.init_checkpoint:
             return self.choose("model.frozen", False, f"{self.cfg.trunk} has not learnt to detect")
-        images = self.images_to_train(DETR, _USUAL_SIDE)
-        reason = f"training {DETR} needs {_IMAGES_TO_FINE_TUNE:,} images, and the run allows about {images:,.0f}"
-        if self.on_cpu and not self.pixels:
-            reason = "on a CPU it is several times as quick"
-        return self.choose("model.frozen", not self.can_fine_tune(), reason)
+        return self.choose("model.frozen", *self.freezes_detr())
 
     def choose_size(self, frozen: bool) -> list[int]:
         sides = np.sort([self.records.heights, self.records.widths], axis=0)

@@ -40,13 +40,13 @@ class RunFolder:
         return None
 
     def claim(self, resume: bool) -> None:
+        """The caller must `release` it, even if this raises."""
         make_folder(self.path)
         try:
             self._lock.acquire(timeout=0)
         except Timeout:
             raise InputError(f"{self.path}: another run is writing to this folder") from None
         if self.holds_run() and not resume:
-            self.release()
             raise InputError(
                 f"{self.path} already holds a run: continue it with --resume, or set another train.output_dir"
             )

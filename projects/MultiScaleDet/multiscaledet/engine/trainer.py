@@ -180,8 +180,8 @@ class Trainer(DefaultTrainer):
         )
 
     def resume_or_load(self, resume: bool = True) -> None:
-        on_main_process(lambda: self.folder.claim(resume))
         try:
+            on_main_process(lambda: self.folder.claim(resume))
             self._load(resume)
         except BaseException:
             self.folder.release()
