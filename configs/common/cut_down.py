@@ -1,25 +1,42 @@
-"""A recipe short enough to run both papers' ablations on a CPU. docs/results.md says what has been run with it."""
+"""A recipe short enough to run both papers' ablations on a CPU. docs/results.md has its figures and limits."""
+
+from detectron2.config import LazyCall as L
+
+from multiscaledet.modeling.dense.pyramid import FeaturePyramid
+from multiscaledet.modeling.rcnn.region_features import TwoLayers
+from multiscaledet.modeling.trunk import Trunk
 
 from .data import augmentation, data, test
 from .optim import adamw as optimizer
 from .optim import cosine as schedule
 from .train import train
 
-train.average_weights = True
+_CHANNELS = 64
+_FROZEN = 32  # the stride up to which a trunk is not trained: all of it
+
+data.keep_ratio = False
+augmentation.flip = 0.0  # every epoch, row and seed can then share an image's frozen maps
+optimizer.name = "muon"
+train.update(average_weights=True, eval_period=10**6)
 
 
 def shrink_atss(model):
     data.size = [320, 256]
-    train.epochs = 4
-    model.backbone.trunk.name = "resnet18.a1_in1k"
-    model.backbone.channels = 128
-    model.head.depth = 2
+    train.epochs = 3
+    optimizer.lr = 0.01
+    model.backbone.trunk.frozen_stride = _FROZEN
+    model.backbone.channels = _CHANNELS
+    model.head.depth = 1
 
 
-def shrink_rcnn(model, trunk="resnet34.tv_in1k"):
-    data.update(size=[400, 400], keep_ratio=False)  # the paper's, which its anchors are sized for
-    train.update(epochs=1, batch_size=2)
-    optimizer.trunk_lr_factor = 0.1
-    model.backbone.name = trunk
-    model.proposal_generator.test_nms.top_k = 50
-    model.roi_heads.update(regions_per_image=32, ohem_pool=64)
+def shrink_rcnn(model, trunk="resnet50.tv_in1k"):
+    side = 224
+    data.size = [side, side]
+    train.epochs = 2
+    optimizer.lr = 0.0015  # this head has no norms, and collapses at the other's rate
+    # The trunk's last stage runs once on the image, and not on each region. It is added to the stride-16 map.
+    frozen = L(Trunk)(name=trunk, strides=[16, 32], frozen_stride=_FROZEN)
+    model.backbone = L(FeaturePyramid)(trunk=frozen, channels=_CHANNELS, extra_levels=0)
+    proposals = model.proposal_generator
+    proposals.update(in_channels=_CHANNELS, anchor_sizes=[size * side // 400 for size in proposals.anchor_sizes])
+    model.roi_heads.update(trunk="", features=L(TwoLayers)(channels=_CHANNELS, width=256))

@@ -33,13 +33,13 @@ def row(name, *overrides):
 
 
 @pytest.mark.parametrize("name", SWITCHES)
-def test_a_row_differs_from_the_plain_one_only_in_its_switches(name):
-    def settings(cfg):
+@pytest.mark.parametrize(("folder", "base"), [("improved_faster_rcnn", "resnet101"), ("cut_down", "resnet")])
+def test_a_row_differs_from_the_plain_one_only_in_its_switches(folder, base, name):
+    def settings(row):
+        cfg = load_config(f"{folder}/table5/{row}.py")
         return {"model": describe(cfg.model), **{key: plain(cfg[key]) for key in ("augmentation", "test", "optimizer")}}
 
-    assert {change.split()[0] for change in differences(settings(row("resnet101")), settings(row(name)))} == SWITCHES[
-        name
-    ]
+    assert {change.split()[0] for change in differences(settings(base), settings(name))} == SWITCHES[name]
 
 
 def test_each_switch_changes_what_it_names():

@@ -27,6 +27,7 @@ from .dense.vfnet import VFNetHead
 from .fpn_rcnn.parts import PARTS as FPN_RCNN_PARTS
 from .hybrid.detector import HybridDetector
 from .rcnn.detector import FasterRCNN
+from .rcnn.region_features import TwoLayers
 from .rcnn.roi_heads import RegionHeads
 from .rcnn.rpn import ProposalNetwork
 from .trunk import Trunk, trunk_channels
@@ -59,6 +60,7 @@ _PARTS: dict[str, Callable[..., Any]] = {
     "suppression": Suppression,
     "trunk": Trunk,
     "trunk_channels": trunk_channels,
+    "two_layers": TwoLayers,
     "vfnet_head": VFNetHead,
     **FPN_RCNN_PARTS,
     **YOLO_PARTS,

@@ -19,13 +19,14 @@ class SEM(nn.Module):
         self.depthwise = Conv(channels, channels, 3, groups=channels, bias=False)
         self.pointwise = ConvNormReLU(channels, half, 1)
         self.reduce = ConvNormReLU(channels, half, 1)
+        self.pool = pyramid_pool
         self.fuse = Conv(3 * half, channels, 1)
         for parameter in self.fuse.parameters():  # the module starts as the identity
             nn.init.zeros_(parameter)
 
     def forward(self, x: Tensor) -> Tensor:
         separable = self.pointwise(self.depthwise(x))
-        pooled = pyramid_pool(self.reduce(x))
+        pooled = self.pool(self.reduce(x))
         return convolve(torch.cat([separable + pooled, separable, pooled], dim=1), self.fuse, shortcut=x)
 
 

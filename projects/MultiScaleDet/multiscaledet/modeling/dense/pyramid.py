@@ -50,13 +50,17 @@ class FeaturePyramid(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self.shapes
 
+    def merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
+        """A trunk's map at the pyramid's width, plus the enlarged level above."""
+        return convolve(x, self.lateral[level], shortcut=above)
+
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         levels: list[Tensor] = []
         above = None
         maps = list(self.trunk(images).values())
-        for x, lateral, smooth in reversed(list(zip(maps, self.lateral, self.smooth, strict=True))):
-            above = convolve(x, lateral, shortcut=None if above is None else F.interpolate(above, scale_factor=2.0))
-            levels.insert(0, smooth(above))
+        for level, x in reversed(list(enumerate(maps))):
+            above = self.merge(level, x, None if above is None else F.interpolate(above, scale_factor=2.0))
+            levels.insert(0, self.smooth[level](above))
         x = maps[-1] if self.extra_from_trunk else levels[-1]
         for index, conv in enumerate(self.extra):
             x = conv(x.relu() if index and self.extra_relu else x)

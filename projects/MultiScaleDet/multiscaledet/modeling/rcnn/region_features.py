@@ -95,25 +95,21 @@ class VGGClassifier(TimmPart):
 
 
 class TwoLayers(nn.Module):
-    """Two new linear layers on 7 x 7 crops, for a trunk that has no last stage to lend."""
+    """Two new linear layers on 7 x 7 crops: a light head, or one for a trunk that has no last stage to lend."""
 
-    width = 1024
-
-    def __init__(self, name: str) -> None:
+    def __init__(self, *, channels: int, width: int = 1024) -> None:
         super().__init__()
-        inputs = 49 * trunk_channels(name)
-        self.body = nn.Sequential(
-            nn.Linear(inputs, self.width), nn.ReLU(), nn.Linear(self.width, self.width), nn.ReLU()
-        )
+        self.width = width
+        self.body = nn.Sequential(nn.Linear(49 * channels, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU())
 
     def forward(self, x: Tensor, boxes: Tensor) -> Tensor:
         return self.body(_pool_flat(x, boxes))
 
 
 def region_features(trunk: str) -> Res5 | VGGClassifier | TwoLayers:
-    trunk_channels(trunk)  # refuses an unknown name
+    channels = trunk_channels(trunk)  # refuses an unknown name
     with torch.device("meta"):
         model = timm.create_model(trunk)
     if isinstance(model, ResNet):
         return Res5(trunk)
-    return VGGClassifier(trunk) if isinstance(model, VGG) else TwoLayers(trunk)
+    return VGGClassifier(trunk) if isinstance(model, VGG) else TwoLayers(channels=channels)

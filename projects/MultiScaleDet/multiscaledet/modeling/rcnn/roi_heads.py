@@ -36,12 +36,14 @@ class RegionHeads(nn.Module):
     """Classifies and refines proposals, training on `regions_per_image` of them.
 
     They are drawn at random, or with `ohem` they are the hardest of the best `ohem_pool` proposals and the true boxes.
+    `features` turns regions into vectors; by default that is the last stage of `trunk`.
     """
 
     def __init__(
         self,
         *,
-        trunk: str,
+        trunk: str = "",
+        features: Any = None,
         num_classes: int,
         nms: Suppression,
         box_loss: str = "smooth_l1",
@@ -51,7 +53,7 @@ class RegionHeads(nn.Module):
         score_threshold: float = 0.05,
     ) -> None:
         super().__init__()
-        self.features = region_features(trunk)
+        self.features = features or region_features(trunk)
         self.cls_score = nn.Linear(self.features.width, num_classes + 1)
         self.bbox_pred = nn.Linear(self.features.width, 4 * num_classes)
         for layer, std in ((self.cls_score, 0.01), (self.bbox_pred, 0.001)):

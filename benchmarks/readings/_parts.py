@@ -1,0 +1,52 @@
+"""Other readings of MSEM and ASM that the paper's text allows. docs/results.md compares them with ours."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from multiscaledet import register_part
+from multiscaledet.modeling.batches import Targets
+from multiscaledet.modeling.dense.anchors import Grid
+from multiscaledet.modeling.dense.assigners import ASM, Assignment, mark
+from multiscaledet.modeling.dense.msem import MSEM
+from multiscaledet.modeling.dense.pyramid import FeaturePyramid
+from multiscaledet.ops.boxes import diou
+
+
+class DiscardUnscored(ASM):
+    def __call__(self, grid: Grid, anchors: Tensor, targets: Targets, logits: Tensor, boxes: Tensor) -> Assignment:
+        found = super().__call__(grid, anchors, targets, logits, boxes)
+        scored = ((diou(boxes[:, None], targets.boxes[:, :, None]) > 0) & targets.present[..., None]).any(1)
+        return found._replace(counted=found.counted & (scored | mark(found.positive, found.anchors, len(anchors))))
+
+
+class AllowOutside(ASM):
+    def find_candidates(self, grid: Grid, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+        indices, exists, _ = super().find_candidates(grid, targets)
+        return indices, exists, exists
+
+
+class EnhanceBeforeSum(FeaturePyramid):
+    def __init__(self, *, channels: int, **options: Any) -> None:
+        super().__init__(channels=channels, **options)
+        self.enhance = MSEM(channels=channels, levels=len(self.lateral)).levels
+
+    def merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
+        x = self.enhance[level](self.lateral[level](x))
+        return x if above is None else x + above
+
+
+def _binned_pool(x: Tensor) -> Tensor:
+    return (x + sum(F.interpolate(F.adaptive_max_pool2d(x, bins), x.shape[2:]) for bins in (1, 2, 4))) / 4
+
+
+class BinnedMSEM(MSEM):
+    def __init__(self, *, channels: int) -> None:
+        super().__init__(channels=channels)
+        for sem in self.levels:
+            sem.pool = _binned_pool
+
+
+for part in (DiscardUnscored, AllowOutside, EnhanceBeforeSum, BinnedMSEM):
+    register_part(part.__name__, part)
