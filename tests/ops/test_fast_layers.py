@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
-from multiscaledet.ops import bf16_kernels
+from multiscaledet.ops import bf16_kernels, onednn
 from multiscaledet.ops.convolution import convolve
 from multiscaledet.ops.pooling import pyramid_pool
 from multiscaledet.ops.roi_align import pool, pooling_weights
@@ -69,6 +69,25 @@ def test_kept_weights_follow_every_change():
         change()
         with torch.no_grad():
             torch.testing.assert_close(convolve(x, conv), conv(x))
+
+
+@pytest.mark.skipif(not onednn.can_run(torch.empty(0)), reason="needs oneDNN")
+@pytest.mark.parametrize("size", [1, 3])
+@torch.no_grad()
+def test_each_input_shape_gets_its_own_layout_and_each_layout_is_kept_once(size, monkeypatch):
+    conv, run, used = nn.Conv2d(256, 256, size, padding=size // 2), onednn.run, []
+
+    def checked(x, weight, bias, geometry, *rest):
+        assert onednn.layout(weight) == onednn.layout(onednn.pack(conv.weight, geometry, x))
+        used.append(weight)
+        return run(x, weight, bias, geometry, *rest)
+
+    monkeypatch.setattr(onednn, "run", checked)
+    for shape in 2 * [(7, 7), (8, 10), (1, 1), (14, 14), (16, 20), (3, 64), (6, 11)]:
+        x = torch.randn(1, 256, *shape)
+        torch.testing.assert_close(convolve(x, conv), conv(x))
+    assert len(used) == 14
+    assert len(set(map(id, used))) == len(set(map(onednn.layout, used)))
 
 
 @pytest.mark.parametrize("bins", [2, 7, 14])

@@ -5,7 +5,7 @@ no gradient is needed the folded weights are kept, on a CPU in oneDNN's own layo
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -14,7 +14,18 @@ from torch.nn import functional as F
 
 from . import onednn
 
-_prepared: WeakKeyDictionary[nn.Module, tuple[Any, Tensor, Tensor | None]] = WeakKeyDictionary()
+_WeightAndBias = tuple[Tensor, Tensor | None]
+
+
+class _Prepared(NamedTuple):
+    """oneDNN picks one of a few layouts by the input's shape. Given another, it converts it slowly at every call."""
+
+    state: Any  # of the parameters that it was made from
+    by_input: dict[Any, _WeightAndBias]
+    by_layout: dict[bytes, _WeightAndBias]
+
+
+_prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -40,20 +51,25 @@ def _scale_and_bias(conv: nn.Conv2d, norm: Any) -> tuple[Tensor | None, Tensor |
     return scale, norm.bias + scale * (-norm.running_mean if conv.bias is None else conv.bias - norm.running_mean)
 
 
-def _fold(conv: nn.Conv2d, norm: Any, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+def _fold(conv: nn.Conv2d, norm: Any, dtype: torch.dtype) -> _WeightAndBias:
     scale, bias = _scale_and_bias(conv, norm)
     return onednn.scaled(conv.weight, scale, dtype), None if bias is None else bias.to(dtype)
 
 
-def _prepare(
-    x: Tensor, conv: nn.Conv2d, norm: Any, sources: list[Tensor], geometry: onednn.Geometry
-) -> tuple[Tensor, Tensor | None]:
-    state = (x.dtype, onednn.can_run(x), [(source.data_ptr(), source._version) for source in sources])
-    if conv not in _prepared or _prepared[conv][0] != state:
+def _prepare(x: Tensor, conv: nn.Conv2d, norm: Any, sources: list[Tensor], geometry: onednn.Geometry) -> _WeightAndBias:
+    state = (x.dtype, [(source.data_ptr(), source._version) for source in sources])
+    if conv not in _prepared or _prepared[conv].state != state:
+        _prepared[conv] = _Prepared(state, {}, {})
+    _, by_input, by_layout = _prepared[conv]
+    key = (x.shape, geometry) if onednn.can_run(x) else None
+    if key not in by_input:
         with torch.inference_mode(False), torch.no_grad():
             weight, bias = _fold(conv, norm, x.dtype)
-            _prepared[conv] = (state, onednn.pack(weight, geometry, x) if onednn.can_run(x) else weight, bias)
-    return _prepared[conv][1:]
+            if key:
+                packed = onednn.pack(weight, geometry, x)
+                weight, bias = by_layout.setdefault(onednn.layout(packed), (packed, bias))
+        by_input[key] = weight, bias
+    return by_input[key]
 
 
 def convolve(

@@ -28,6 +28,10 @@ def pack(weight: Tensor, geometry: Geometry, x: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, x.shape)
 
 
+def layout(packed: Tensor) -> bytes:
+    return torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+
+
 def _channels_last(x: Tensor) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last)
 
