@@ -1,7 +1,5 @@
 """Other readings of MSEM and ASM that the paper's text allows. docs/results.md compares them with ours."""
 
-from typing import Any
-
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -10,7 +8,6 @@ from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid
 from multiscaledet.modeling.dense.assigners import ASM, Assignment, mark
 from multiscaledet.modeling.dense.msem import MSEM
-from multiscaledet.modeling.dense.pyramid import FeaturePyramid
 from multiscaledet.ops.boxes import diou
 
 
@@ -27,16 +24,6 @@ class AllowOutside(ASM):
         return indices, exists, exists
 
 
-class EnhanceBeforeSum(FeaturePyramid):
-    def __init__(self, *, channels: int, **options: Any) -> None:
-        super().__init__(channels=channels, **options)
-        self.enhance = MSEM(channels=channels, levels=len(self.lateral)).levels
-
-    def merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
-        x = self.enhance[level](self.lateral[level](x))
-        return x if above is None else x + above
-
-
 def _binned_pool(x: Tensor) -> Tensor:
     return (x + sum(F.interpolate(F.adaptive_max_pool2d(x, bins), x.shape[2:]) for bins in (1, 2, 4))) / 4
 
@@ -48,5 +35,5 @@ class BinnedMSEM(MSEM):
             sem.pool = _binned_pool
 
 
-for part in (DiscardUnscored, AllowOutside, EnhanceBeforeSum, BinnedMSEM):
+for part in (DiscardUnscored, AllowOutside, BinnedMSEM):
     register_part(part.__name__, part)

@@ -40,6 +40,24 @@ def test_sem_is_equation_4(with_gradients):
         torch.testing.assert_close(sem(x), expected)
 
 
+def test_msem_before_the_sum():
+    overrides = ["model.neck=null", "model.backbone.msem=true"]
+    with torch.device("meta"):
+        whole = model_of(load_config("mfsmnet/table1/ours.py", overrides))
+    assert sum(p.numel() for p in whole.parameters() if p.requires_grad) / 1e6 == pytest.approx(32.90, abs=0.006)
+
+    small = [*overrides, f"trunk={TINY_TRUNK}", "model.backbone.channels=16"]
+    fpn = randomize(model_of(load_config("mfsmnet/table1/ours.py", small))).backbone
+    images = torch.randn(1, 3, 128, 160)
+    c3, c4, c5 = (fpn.sems[i](fpn.lateral[i](x)) for i, x in enumerate(fpn.trunk(images).values()))
+    c4 = c4 + F.interpolate(c5, scale_factor=2.0)
+    c3 = c3 + F.interpolate(c4, scale_factor=2.0)
+    p3, p4, p5 = (smooth(x) for smooth, x in zip(fpn.smooth, (c3, c4, c5), strict=True))
+    p6 = fpn.extra[0](p5)
+    expected = [p3, p4, p5, fpn.sems[3](p6), fpn.sems[4](fpn.extra[1](p6))]
+    torch.testing.assert_close(list(fpn(images).values()), expected)
+
+
 def test_anchor_quality_by_hand():
     boxes = torch.tensor([[0.0, 0, 2, 2], [1, 1, 3, 3], [5, 5, 6, 6]])
     quality = anchor_quality(torch.tensor([0.5, 0.9, 0.9]), boxes, torch.tensor([0.0, 0, 2, 2]))

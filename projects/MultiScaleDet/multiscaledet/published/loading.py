@@ -94,7 +94,8 @@ def checkpoint_for(cfg: DictConfig, path: Path) -> Checkpoint:
     config = config_to_store(cfg)
     state, reset, unused = fit(build_model(config["model"]), names or [""] * cfg.model.num_classes, converted, path)
     # A new MSEM is the identity, and masks play no part in detection.
-    if unfit := _layers(name for name in reset + unused if not name.startswith(("neck.", "roi_heads.mask_head."))):
+    harmless = ("neck.", "backbone.sems.", "roi_heads.mask_head.")
+    if unfit := _layers(name for name in reset + unused if not name.startswith(harmless)):
         raise InputError(
             f"{path}: this model can be trained from it, but cannot detect with it as it is: "
             f"it differs in {', '.join(unfit[:4])}. Use the config of the detector that it came from"

@@ -9,12 +9,14 @@ from torch.nn import functional as F
 from ...ops.convolution import convolve
 from ..layers import Conv
 from ..trunk import Trunk
+from .msem import SEM
 
 
 class FeaturePyramid(Backbone):
     """FPN's top-down sum and smoothing, then `extra_levels` strided convolutions.
 
     These start from the top level, or with `extra_from_trunk` from the trunk's last map. `extra_relu` goes between.
+    With `msem`, each level gets an SEM: the trunk's before they are summed, where an MSEM neck would come after.
     """
 
     def __init__(
@@ -25,6 +27,7 @@ class FeaturePyramid(Backbone):
         extra_levels: int = 2,
         extra_from_trunk: bool = False,
         extra_relu: bool = False,
+        msem: bool = False,
     ) -> None:
         super().__init__()
         self.extra_from_trunk, self.extra_relu = extra_from_trunk, extra_relu
@@ -42,6 +45,7 @@ class FeaturePyramid(Backbone):
             if isinstance(layer, Conv):
                 nn.init.xavier_uniform_(layer.weight)
                 layer.bias = nn.Parameter(torch.zeros(channels))
+        self.sems = nn.ModuleList(SEM(channels) for _ in strides if msem)
 
     @property
     def size_divisibility(self) -> int:
@@ -50,19 +54,22 @@ class FeaturePyramid(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self.shapes
 
-    def merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
+    def _merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
         """A trunk's map at the pyramid's width, plus the enlarged level above."""
-        return convolve(x, self.lateral[level], shortcut=above)
+        if not self.sems:
+            return convolve(x, self.lateral[level], shortcut=above)
+        x = self.sems[level](self.lateral[level](x))
+        return x if above is None else x + above
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         levels: list[Tensor] = []
         above = None
         maps = list(self.trunk(images).values())
         for level, x in reversed(list(enumerate(maps))):
-            above = self.merge(level, x, None if above is None else F.interpolate(above, scale_factor=2.0))
+            above = self._merge(level, x, None if above is None else F.interpolate(above, scale_factor=2.0))
             levels.insert(0, self.smooth[level](above))
         x = maps[-1] if self.extra_from_trunk else levels[-1]
         for index, conv in enumerate(self.extra):
             x = conv(x.relu() if index and self.extra_relu else x)
-            levels.append(x)
+            levels.append(self.sems[len(levels)](x) if self.sems else x)
         return dict(zip(self.shapes, levels, strict=True))
