@@ -1,8 +1,8 @@
-"""A recipe short enough to run both papers' ablations on a CPU. docs/results.md has its figures and limits."""
+"""A recipe short enough to run both papers' ablations on a CPU. docs/ablations.md has its figures and limits."""
 
 from detectron2.config import LazyCall as L
 
-from multiscaledet.modeling.dense.pyramid import FeaturePyramid
+from multiscaledet.modeling.dense.pyramid import FinestLevel
 from multiscaledet.modeling.rcnn.region_features import TwoLayers
 from multiscaledet.modeling.trunk import Trunk
 
@@ -36,7 +36,7 @@ def shrink_rcnn(model, trunk="resnet50.tv_in1k"):
     optimizer.lr = 0.0015  # this head has no norms, and collapses at the other's rate
     # The trunk's last stage runs once on the image, and not on each region. It is added to the stride-16 map.
     frozen = L(Trunk)(name=trunk, strides=[16, 32], frozen_stride=_FROZEN)
-    model.backbone = L(FeaturePyramid)(trunk=frozen, channels=_CHANNELS, extra_levels=0)
+    model.backbone = L(FinestLevel)(trunk=frozen, channels=_CHANNELS)
     proposals = model.proposal_generator
     proposals.update(in_channels=_CHANNELS, anchor_sizes=[size * side // 400 for size in proposals.anchor_sizes])
     model.roi_heads.update(trunk="", features=L(TwoLayers)(channels=_CHANNELS, width=256))

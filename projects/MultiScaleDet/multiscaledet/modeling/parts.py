@@ -20,7 +20,7 @@ from .dense.gfl import GFLHead
 from .dense.head import ATSSHead
 from .dense.labels import MaxIoU
 from .dense.msem import MSEM
-from .dense.pyramid import FeaturePyramid
+from .dense.pyramid import FeaturePyramid, FinestLevel
 from .dense.reppoints import RepPointsHead
 from .dense.retinanet import RetinaHead
 from .dense.vfnet import VFNetHead
@@ -45,6 +45,7 @@ _PARTS: dict[str, Callable[..., Any]] = {
     "faster_rcnn": FasterRCNN,
     "fcos_head": FCOSHead,
     "feature_pyramid": FeaturePyramid,
+    "finest_level": FinestLevel,
     "fovea": Fovea,
     "fovea_head": FoveaHead,
     "free_anchor_head": FreeAnchorHead,

@@ -67,9 +67,19 @@ class FeaturePyramid(Backbone):
         maps = list(self.trunk(images).values())
         for level, x in reversed(list(enumerate(maps))):
             above = self._merge(level, x, None if above is None else F.interpolate(above, scale_factor=2.0))
-            levels.insert(0, self.smooth[level](above))
+            if level < len(self.smooth):
+                levels.insert(0, self.smooth[level](above))
         x = maps[-1] if self.extra_from_trunk else levels[-1]
         for index, conv in enumerate(self.extra):
             x = conv(x.relu() if index and self.extra_relu else x)
             levels.append(self.sems[len(levels)](x) if self.sems else x)
         return dict(zip(self.shapes, levels, strict=True))
+
+
+class FinestLevel(FeaturePyramid):
+    """One map, for a single-level detector: the trunk's finest with the coarser ones summed in."""
+
+    def __init__(self, *, trunk: Trunk, channels: int = 256) -> None:
+        super().__init__(trunk=trunk, channels=channels, extra_levels=0)
+        del self.smooth[1:]  # they would get no gradient, which DDP would wait for
+        self.shapes = dict(list(self.shapes.items())[:1])

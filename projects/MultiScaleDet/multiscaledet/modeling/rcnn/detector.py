@@ -12,7 +12,7 @@ from .rpn import ProposalNetwork
 
 
 class FasterRCNN(BaseDetector):
-    """Faster R-CNN on the `backbone`'s first map, of stride 16 (C4). The paper's switches are settings of its parts."""
+    """Faster R-CNN on one stride-16 map (C4). The paper's switches are settings of its parts."""
 
     def __init__(
         self,
@@ -28,12 +28,12 @@ class FasterRCNN(BaseDetector):
         self.roi_heads = roi_heads
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
-        x, *_ = self.backbone(images).values()
+        (x,) = self.backbone(images).values()
         proposals, losses = self.proposal_generator.propose(x, sizes, targets)
         return losses | self.roi_heads.losses(x, proposals, targets)
 
     def candidates(self, images: Tensor, sizes: Tensor) -> Detections:
-        x, *_ = self.backbone(images).values()
+        (x,) = self.backbone(images).values()
         proposals, _ = self.proposal_generator.propose(x, sizes)
         return self.roi_heads.candidates(x, proposals, sizes)
 
