@@ -1,4 +1,4 @@
-"""Other readings of MSEM and ASM that the paper's text allows. docs/results.md compares them with ours."""
+"""Other readings of MSEM and ASM that the paper's text allows. docs/ablations.md compares them with ours."""
 
 from torch import Tensor
 from torch.nn import functional as F
