@@ -1,28 +1,34 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLER := .cache/installer
+SCRIPTS := $(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BIN := .venv/$(SCRIPTS)
+INSTALLER := .cache/uv
+UV := $(INSTALLER)/$(SCRIPTS)/uv
 
 .PHONY: env lint test quickstart bench gpu
 
-env: .venv/.ready
+env: .venv/.installed
 
 $(INSTALLER)/.ready:
 	$(PYTHON) -m venv $(INSTALLER)
-	$(INSTALLER)/bin/python -m pip install --quiet --disable-pip-version-check py-rattler pyyaml
+	$(INSTALLER)/$(SCRIPTS)/python -m pip install --quiet --disable-pip-version-check uv
 	touch $@
 
-.venv/.conda-ready: environment.yml | $(INSTALLER)/.ready
-	$(INSTALLER)/bin/python scripts/create_env.py environment.yml .venv
-	touch $@
+# uv finds the Python of .python-version, or fetches it. An environment that conda made is moved aside.
+.venv/pyvenv.cfg: .python-version | $(INSTALLER)/.ready
+	@if [ -e .venv/conda-meta ]; then mv -v .venv .cache/conda-venv; fi
+	$(UV) venv --quiet --clear --seed .venv
 
-.venv/.ready: .venv/.conda-ready pyproject.toml requirements.txt
-	$(BIN)/python -m pip install --quiet --root-user-action=ignore --editable ".[dev]"
+# `make env TORCH=cpu` takes the much smaller PyTorch that has no CUDA.
+.venv/.installed: .venv/pyvenv.cfg pyproject.toml requirements.txt $(wildcard third_party/detectron2/*.*) | $(INSTALLER)/.ready
+	$(UV) pip install --quiet --python .venv --compile-bytecode $(if $(TORCH),--torch-backend $(TORCH)) \
+		--reinstall-package detectron2 ./third_party/detectron2 --editable ".[dev]"
 	touch $@
 
 lint: env
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile

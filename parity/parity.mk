@@ -3,7 +3,7 @@ MMDET := .cache/mmdet
 .PHONY: parity
 
 $(MMDET)/.ready: parity/environment.yml | $(INSTALLER)/.ready
-	$(INSTALLER)/bin/python scripts/create_env.py parity/environment.yml $(MMDET)
+	$(UV) run --quiet --no-project parity/create_env.py parity/environment.yml $(MMDET)
 	touch $@
 
 # COCO is a folder with annotations/instances_train2017.json and train2017/; a few images are enough.

@@ -1,3 +1,6 @@
+# /// script
+# dependencies = ["py-rattler", "pyyaml"]
+# ///
 """Install an environment file's conda packages into a folder, with no conda present."""
 
 import argparse
@@ -11,12 +14,7 @@ from rattler import VirtualPackage, install, solve
 
 async def create(environment_file: Path, prefix: Path) -> None:
     environment = yaml.safe_load(environment_file.read_text())
-    specs = environment["dependencies"]
-    machine = VirtualPackage.detect()
-    has_gpu = any(package.into_generic().name.normalized == "__cuda" for package in machine)
-    if any(spec.startswith("detectron2") for spec in specs):
-        specs.append("detectron2 * cuda*" if has_gpu else "detectron2 * cpu*")
-    records = await solve(environment["channels"], specs, virtual_packages=machine)
+    records = await solve(environment["channels"], environment["dependencies"], virtual_packages=VirtualPackage.detect())
     print(f"Installing {len(records)} packages into {prefix}")
     await install(records, prefix.resolve(), show_progress=False)
     # Unlike conda, the installer leaves pure-Python packages uncompiled, which slows every start where Python may not
