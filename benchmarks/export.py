@@ -20,7 +20,7 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_
 from multiscaledet import Detector, load_dataset, read_image
 from multiscaledet.data.records import Dataset
 from multiscaledet.evaluation.evaluator import DetectionEvaluator
-from multiscaledet.inference.export import export_onnx
+from multiscaledet.export.onnx_file import export_onnx
 
 RESULTS = Path(__file__).parent / "results/export.json"
 SIZES = {"original": None, "1001 x 563": (1001, 563), "333 x 417": (333, 417)}

@@ -10,8 +10,8 @@ import torch
 from tabulate import tabulate
 
 from multiscaledet import Detector, load_config, soft_nms
-from multiscaledet.published.files import read_weights
-from multiscaledet.published.loading import convert_published
+from multiscaledet.weights.files import read_weights
+from multiscaledet.weights.loading import convert_published
 
 from . import faster_rcnn
 from .measures import LIMITS, answers, detection_errors, errors, model_inputs

@@ -14,7 +14,9 @@ from rattler import VirtualPackage, install, solve
 
 async def create(environment_file: Path, prefix: Path) -> None:
     environment = yaml.safe_load(environment_file.read_text())
-    records = await solve(environment["channels"], environment["dependencies"], virtual_packages=VirtualPackage.detect())
+    records = await solve(
+        environment["channels"], environment["dependencies"], virtual_packages=VirtualPackage.detect()
+    )
     print(f"Installing {len(records)} packages into {prefix}")
     await install(records, prefix.resolve(), show_progress=False)
     # Unlike conda, the installer leaves pure-Python packages uncompiled, which slows every start where Python may not

@@ -14,7 +14,7 @@ from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 
 from multiscaledet import Detector, load_config
-from multiscaledet.published.loading import convert_published
+from multiscaledet.weights.loading import convert_published
 
 from .measures import answers, errors, model_inputs
 from .spread import spread_outputs

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import torch
 
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.engine.run_folder import RunFolder
+from multiscaledet.weights.checkpoint import Checkpoint
 
 
 def start(arguments: list[str], folder: RunFolder) -> subprocess.Popen[str]:

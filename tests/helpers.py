@@ -4,8 +4,8 @@ import torch
 from detectron2.structures import Boxes, Instances
 
 from multiscaledet import load_config
-from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.parts import describe
+from multiscaledet.weights.checkpoint import build_model
 
 TINY_TRUNK = "test_resnet"  # timm's, with under a million parameters
 _COMMON = [

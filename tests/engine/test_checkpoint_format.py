@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from multiscaledet import Detector, InputError
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
+from multiscaledet.weights.checkpoint import Checkpoint
 from tests.format_1 import LAYOUTS, picture, write_checkpoint
 from tests.helpers import train_arguments
 

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from multiscaledet import Detector, InputError, load_config, load_dataset
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.data.object_sizes import small_side
 from multiscaledet.engine import planning, probes
 from multiscaledet.modeling.hybrid.detr import DETR
+from multiscaledet.weights.checkpoint import Checkpoint
 
 SLOW_CPU, GPU = 0.8e6, 200e6  # pixels a second
 LIGHT = "resnet18.a1_in1k"

@@ -12,10 +12,10 @@ import pytest
 import torch
 from detectron2.utils import comm
 
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.data.scenes import write_scenes
 from multiscaledet.engine.launch import _join_and_run
+from multiscaledet.weights.checkpoint import Checkpoint
 from scripts.stress_resume import wait_until
 from tests.helpers import train_arguments
 

@@ -14,10 +14,10 @@ import pytest
 import torch
 
 from multiscaledet import InputError
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.run_folder import RunFolder
 from multiscaledet.engine.trainer import Trainer
+from multiscaledet.weights.checkpoint import Checkpoint
 from tests.helpers import tiny_config, train_arguments
 
 

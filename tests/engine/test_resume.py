@@ -9,10 +9,10 @@ import pytest
 import torch
 from detectron2.engine import HookBase
 
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.run_folder import RunFolder
 from multiscaledet.engine.trainer import Trainer
+from multiscaledet.weights.checkpoint import Checkpoint
 from scripts.stress_resume import stress, wait_until
 from tests.helpers import TINY, tiny_config, train_arguments
 

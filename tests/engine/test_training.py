@@ -8,12 +8,12 @@ from detectron2.engine import DefaultTrainer
 from safetensors.torch import save_file
 
 from multiscaledet import score_detections
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.engine.optimization import Schedule, build_optimizer
 from multiscaledet.engine.step import accumulate_gradients
 from multiscaledet.engine.trainer import Trainer
-from multiscaledet.engine.weights import load_initial_weights
+from multiscaledet.weights.checkpoint import Checkpoint
+from multiscaledet.weights.initial import load_initial_weights
 from tests.helpers import TINY, TINY_TRUNK, labelled_image, model_of, randomize, tiny_config, train_arguments
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "F1", "LAMR")

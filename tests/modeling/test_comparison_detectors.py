@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from multiscaledet import load_config
-from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid
 from multiscaledet.modeling.dense.fcos import EdgeRanges
@@ -18,6 +17,7 @@ from multiscaledet.modeling.dense.labels import MaxIoU
 from multiscaledet.modeling.dense.layers import ConvAtPoints
 from multiscaledet.modeling.parts import describe
 from multiscaledet.ops.boxes import iou
+from multiscaledet.weights.checkpoint import build_model
 
 # Millions of trained parameters in the second paper's Table 3; FSAF's and FreeAnchor's are MMDetection's.
 PARAMETERS = {

@@ -12,9 +12,9 @@ from detectron2.structures import BitMasks, Boxes, Instances
 from detectron2.utils.events import EventStorage
 
 from multiscaledet import load_config
-from multiscaledet.checkpoint import build_model
 from multiscaledet.modeling.fpn_rcnn.pooling import Pooler
 from multiscaledet.modeling.parts import describe
+from multiscaledet.weights.checkpoint import build_model
 
 NAMES = ["mask_rcnn", "cascade_rcnn"]
 

@@ -2,16 +2,16 @@ import pytest
 import torch
 
 from multiscaledet import InputError, load_config, load_dataset, read_image
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.config import apply_overrides
 from multiscaledet.data.preprocessing import to_tensor
-from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid, boxes_around
 from multiscaledet.modeling.dense.head import Predictions
 from multiscaledet.modeling.hybrid.detr import Queries
 from multiscaledet.modeling.hybrid.head import Encoded, HybridHead, assign
 from multiscaledet.ops.boxes import iou
+from multiscaledet.weights.checkpoint import Checkpoint
+from multiscaledet.weights.initial import load_initial_weights
 from tests.helpers import model_of
 
 

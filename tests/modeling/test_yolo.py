@@ -14,12 +14,12 @@ from torch.nn import functional as F
 from torchvision.ops import box_iou, complete_box_iou_loss
 
 from multiscaledet import load_config
-from multiscaledet.checkpoint import build_model
-from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.parts import describe
 from multiscaledet.modeling.yolo.heads import ciou
 from multiscaledet.modeling.yolo.layers import Unit
+from multiscaledet.weights.checkpoint import build_model
+from multiscaledet.weights.initial import load_initial_weights
 
 V4, V5 = "improved_faster_rcnn/table4/yolov4.py", "mfsmnet/table3/yolov5s.py"
 SMALL = ["trunk=test_resnet", "model.backbone.channels=8", "model.num_classes=3"]

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from multiscaledet.data.folder import SPLITS, Folder
-from multiscaledet.data.frames import choose_frames
-from multiscaledet.data.images import ImageError, ImageHeader, read_header
-from multiscaledet.data.labels import MAX_BOXES_PER_IMAGE, Findings, LabelledImage
-from multiscaledet.data.masks import NO_MASK, MaskCollector
-from multiscaledet.data.records import Records
+from .folder import SPLITS, Folder
+from .frames import choose_frames
+from .images import ImageError, ImageHeader, read_header
+from .labels import MAX_BOXES_PER_IMAGE, Findings, LabelledImage
+from .masks import NO_MASK, MaskCollector
+from .records import Records
 
 
 class Assembler:

@@ -12,17 +12,17 @@ import numpy as np
 from tabulate import tabulate
 from tqdm import tqdm
 
-from multiscaledet.config import load_config, shipped_configs
-from multiscaledet.data.dataset import load_dataset
-from multiscaledet.data.folder import fold
-from multiscaledet.data.images import ImageError, read_image
-from multiscaledet.data.labels import Findings
-from multiscaledet.data.loader import sample_images
-from multiscaledet.data.object_sizes import TINY, advised_tile, sides_at
-from multiscaledet.data.records import Dataset, Records, describe
-from multiscaledet.data.sheet import draw_sheet
-from multiscaledet.data.splits import training_splits
-from multiscaledet.errors import InputError
+from ..config import load_config, shipped_configs
+from ..errors import InputError
+from .dataset import load_dataset
+from .folder import fold
+from .images import ImageError, read_image
+from .labels import Findings
+from .loader import sample_images
+from .object_sizes import TINY, advised_tile, sides_at
+from .records import Dataset, Records, describe
+from .sheet import draw_sheet
+from .splits import training_splits
 
 _SAMPLES = 12
 _FEW_BOXES = 10

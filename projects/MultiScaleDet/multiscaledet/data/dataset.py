@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from multiscaledet.data.assemble import Assembler
-from multiscaledet.data.coco import CocoReader
-from multiscaledet.data.folder import SPLITS, Folder
-from multiscaledet.data.labels import Findings
-from multiscaledet.data.records import Dataset, UserId
-from multiscaledet.data.voc import read_voc
-from multiscaledet.data.yolo import YoloReader
-from multiscaledet.data.yolo_names import find_name_lists, find_yaml, read_descriptions
-from multiscaledet.errors import InputError
+from ..errors import InputError
+from .assemble import Assembler
+from .folder import SPLITS, Folder
+from .formats.coco import CocoReader
+from .formats.voc import read_voc
+from .formats.yolo import YoloReader
+from .formats.yolo_names import find_name_lists, find_yaml, read_descriptions
+from .labels import Findings
+from .records import Dataset, UserId
 
 __all__ = ["Dataset", "load_dataset"]
 

@@ -18,7 +18,7 @@ from urllib.request import Request, urlopen
 
 from tqdm import tqdm
 
-from multiscaledet.errors import InputError
+from ..errors import InputError
 
 logger = logging.getLogger(__name__)
 

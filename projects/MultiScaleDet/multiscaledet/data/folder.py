@@ -9,7 +9,7 @@ from pathlib import Path
 from posixpath import basename, dirname, splitext
 from urllib.parse import unquote
 
-from multiscaledet.data.images import IMAGE_SUFFIXES
+from .images import IMAGE_SUFFIXES
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiscaledet.data.labels import Findings
+from .labels import Findings
 
 
 class Frames(NamedTuple):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from multiscaledet.data.records import UserId
-from multiscaledet.errors import InputError
+from ..errors import InputError
+from .records import UserId
 
 MAX_BOXES_PER_IMAGE = 100_000
 MAX_LABEL_BYTES = 64 * 2**20  # a file that labels one image

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from multiscaledet.data.images import MAX_PIXELS, open_image
+from .images import MAX_PIXELS, open_image
 
 NO_MASK = b"null"
 

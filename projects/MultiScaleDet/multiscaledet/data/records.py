@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import numpy as np
 
-from multiscaledet.data.masks import Masks
+from .masks import Masks
 
 Record = dict[str, Any]  # Detectron2's dataset dict
 UserId = int | str

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from multiscaledet.data.records import Dataset, Records
-from multiscaledet.errors import InputError
+from ..errors import InputError
+from .records import Dataset, Records
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,15 @@ import yaml
 from detectron2.utils import comm
 from omegaconf import DictConfig
 
-from ..checkpoint import config_to_store
 from ..config import adopt_plan, load_config
 from ..errors import InputError
 from ..files import make_folder, replacing
-from ..inference.detector import PRETRAINED, Detector
+from ..inference.detector import Detector
 from ..logs import log_to_console, log_to_file
-from ..published.files import local_file
-from ..published.loading import checkpoint_for
+from ..weights.checkpoint import config_to_store
+from ..weights.files import local_file
+from ..weights.initial import PRETRAINED
+from ..weights.loading import checkpoint_for
 from .launch import on_main_process
 from .resuming import differences, require_same_classes
 from .run_data import prepare_dataset, scored_split

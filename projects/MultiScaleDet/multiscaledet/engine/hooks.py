@@ -14,8 +14,8 @@ from detectron2.utils.events import EventWriter
 from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from ..checkpoint import Checkpoint, DamagedCheckpoint
 from ..hardware import release_freed_memory
+from ..weights.checkpoint import Checkpoint, DamagedCheckpoint
 from .launch import on_main_process
 from .step import first_not_finite
 from .validation import validation_loss

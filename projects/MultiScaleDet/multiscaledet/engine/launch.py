@@ -8,7 +8,7 @@ import socket
 import sys
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as distributed
@@ -17,11 +17,10 @@ from detectron2.utils import comm
 
 from ..errors import InputError
 
-T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-def on_main_process(action: Callable[[], T]) -> T:
+def on_main_process[T](action: Callable[[], T]) -> T:
     """Run `action` once. Every process gets its result, or its refusal."""
     outcome: Any = None
     if comm.is_main_process():

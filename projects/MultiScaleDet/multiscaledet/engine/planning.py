@@ -18,9 +18,9 @@ from ..config import plain
 from ..data.object_sizes import MOST_ENLARGEMENT, VISIBLE, advised_tile, longer_side, sides_at, small_side
 from ..data.preprocessing import check_size, check_tile
 from ..data.records import Records
-from ..inference.detector import PRETRAINED
 from ..modeling.hybrid.detr import DETR
-from ..published.files import local_file, read_weights
+from ..weights.files import local_file, read_weights
+from ..weights.initial import PRETRAINED
 from .probes import detr_recall, trunk_speed
 
 logger = logging.getLogger(__name__)

@@ -12,13 +12,12 @@ from .. import hardware
 from ..data.augmentation import Augmentation
 from ..data.loader import TrainingBatches
 from ..data.records import Records
-from ..inference.detector import PRETRAINED
 from ..modeling.hybrid.detector import HybridDetector
 from ..modeling.hybrid.detr import DETR
 from ..modeling.trunk import Trunk
 from ..ops.boxes import iou
 from ..ops.nms import Suppression
-from .weights import load_initial_weights
+from ..weights.initial import PRETRAINED, load_initial_weights
 
 _SAMPLE_IMAGES, _SAMPLE_SIZE = 16, (480, 480)
 

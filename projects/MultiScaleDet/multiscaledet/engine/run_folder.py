@@ -8,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..checkpoint import Checkpoint, DamagedCheckpoint
 from ..errors import InputError
 from ..files import make_folder, replacing
+from ..weights.checkpoint import Checkpoint, DamagedCheckpoint
 
 logger = logging.getLogger(__name__)
 

@@ -19,7 +19,6 @@ from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
 from .. import hardware
-from ..checkpoint import Checkpoint, build_model, config_to_store, load_weights
 from ..config import adopt_plan, plain
 from ..data.augmentation import Augmentation
 from ..data.loader import TrainingBatches, load_batches
@@ -30,6 +29,8 @@ from ..inference.detector import Detector
 from ..inference.views import Views
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
+from ..weights.checkpoint import Checkpoint, build_model, config_to_store, load_weights
+from ..weights.initial import load_initial_weights
 from .hooks import Checkpoints, Progress, ReleaseMemory, Signals, Validation
 from .launch import on_main_process
 from .optimization import AveragedWeights, Schedule, build_optimizer, restore_optimizer
@@ -40,7 +41,6 @@ from .run_data import prepare_dataset, scored_split
 from .run_folder import RunFolder
 from .step import StepReport, accumulate_gradients, first_not_finite
 from .validation import evaluate, evaluation_batches, write_results
-from .weights import load_initial_weights
 
 logger = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from hotcoco import COCO, COCOeval
 
-from multiscaledet.evaluation.tables import Detections, Objects, to_xywh
+from .tables import Detections, Objects, to_xywh
 
 SIZE_EDGES = (0, 32**2, 96**2, 1e10)  # small, medium and large, in square pixels
 OFFICIAL_MAX_DETECTIONS = 100

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from multiscaledet.data.dataset import Dataset
-from multiscaledet.errors import InputError
+from ..data.dataset import Dataset
+from ..errors import InputError
 
 logger = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from multiscaledet.evaluation.matching import MATCH_IOU, UNMATCHED, find_overlaps, hits_and_false_alarms
-from multiscaledet.evaluation.tables import Detections, Objects
+from .matching import MATCH_IOU, UNMATCHED, find_overlaps, hits_and_false_alarms
+from .tables import Detections, Objects
 
 BACKGROUND_IOU = 0.1
 

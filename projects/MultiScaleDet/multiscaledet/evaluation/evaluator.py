@@ -11,10 +11,10 @@ import torch
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
 
-from multiscaledet.data.dataset import Dataset
-from multiscaledet.evaluation.report import write_report
-from multiscaledet.evaluation.scoring import Scoring
-from multiscaledet.evaluation.tables import to_xywh
+from ..data.dataset import Dataset
+from .report import write_report
+from .scoring import Scoring
+from .tables import to_xywh
 
 logger = logging.getLogger(__name__)
 

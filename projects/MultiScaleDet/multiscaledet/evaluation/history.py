@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multiscaledet.evaluation.charts import Axis, Chart
+from .charts import Axis, Chart
 
 logger = logging.getLogger(__name__)
 

@@ -6,9 +6,9 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from multiscaledet.data.dataset import Dataset
-from multiscaledet.errors import InputError
-from multiscaledet.evaluation.detection_files import ImageKey, id_text, some_of
+from ..data.dataset import Dataset
+from ..errors import InputError
+from .detection_files import ImageKey, id_text, some_of
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multiscaledet.evaluation.tables import Detections, Objects
+from .tables import Detections, Objects
 
 UNMATCHED = -1
 MATCH_IOU = 0.5

@@ -8,16 +8,16 @@ import cv2
 import jinja2
 import numpy as np
 
-from multiscaledet.data.images import read_image
-from multiscaledet.errors import InputError
-from multiscaledet.evaluation import charts
-from multiscaledet.evaluation.charts import Axis, Chart
-from multiscaledet.evaluation.coco_ap import SIZE_EDGES
-from multiscaledet.evaluation.curves import Curve
-from multiscaledet.evaluation.diagnosis import Diagnosis, Outcome, diagnose
-from multiscaledet.evaluation.history import history_charts
-from multiscaledet.evaluation.scoring import F1_SCORE_THRESHOLD, SIZE_KEYS, Scoring
-from multiscaledet.evaluation.summary import CLASS_KEYS, HEADLINE_KEYS, format_metric
+from ..data.images import read_image
+from ..errors import InputError
+from . import charts
+from .charts import Axis, Chart
+from .coco_ap import SIZE_EDGES
+from .curves import Curve
+from .diagnosis import Diagnosis, Outcome, diagnose
+from .history import history_charts
+from .scoring import F1_SCORE_THRESHOLD, SIZE_KEYS, Scoring
+from .summary import CLASS_KEYS, HEADLINE_KEYS, format_metric
 
 _MATRIX_CLASSES = 30
 _WORST_IMAGES = 12

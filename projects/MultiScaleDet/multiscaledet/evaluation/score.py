@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from multiscaledet.data.dataset import Dataset, load_dataset
-from multiscaledet.data.splits import training_splits
-from multiscaledet.errors import InputError
-from multiscaledet.evaluation.detection_files import ImageKey, read_detections
-from multiscaledet.evaluation.image_lookup import ELSEWHERE, ImageLookup
-from multiscaledet.evaluation.scoring import Scoring
+from ..data.dataset import Dataset, load_dataset
+from ..data.splits import training_splits
+from ..errors import InputError
+from .detection_files import ImageKey, read_detections
+from .image_lookup import ELSEWHERE, ImageLookup
+from .scoring import Scoring
 
 
 def score_detections(data: str | Path, detections: str | Path, split: str | None = None) -> dict[str, Any]:

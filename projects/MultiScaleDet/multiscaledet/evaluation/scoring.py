@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from multiscaledet.data.dataset import Dataset
-from multiscaledet.errors import InputError
-from multiscaledet.evaluation.coco_ap import OFFICIAL_MAX_DETECTIONS, coco_ap
-from multiscaledet.evaluation.curves import Curve
-from multiscaledet.evaluation.matching import MATCH_IOU, hits_and_false_alarms, match_coco, match_voc
-from multiscaledet.evaluation.tables import Detections, Objects, rows_by_class
+from ..data.dataset import Dataset
+from ..errors import InputError
+from .coco_ap import OFFICIAL_MAX_DETECTIONS, coco_ap
+from .curves import Curve
+from .matching import MATCH_IOU, hits_and_false_alarms, match_coco, match_voc
+from .tables import Detections, Objects, rows_by_class
 
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
 F1_SCORE_THRESHOLD = 0.5

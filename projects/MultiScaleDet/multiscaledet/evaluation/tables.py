@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multiscaledet.data.records import Records
+from ..data.records import Records
 
 
 @dataclass(frozen=True)

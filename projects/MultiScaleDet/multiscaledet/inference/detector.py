@@ -14,21 +14,22 @@ from detectron2.structures import Instances
 from omegaconf import DictConfig, OmegaConf
 
 from .. import hardware
-from ..checkpoint import Checkpoint, build_model, load_weights
 from ..config import adopt_plan, apply_overrides, plain
 from ..data.images import read_image
 from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
-from ..published.files import local_file
-from ..published.loading import checkpoint_for
+from ..weights.checkpoint import Checkpoint, build_model, load_weights
+from ..weights.files import local_file
+from ..weights.initial import PRETRAINED
+from ..weights.loading import checkpoint_for
 from .onnx_model import OnnxModel
 from .views import Views
 
 logger = logging.getLogger(__name__)
 
 Image = np.ndarray | str | os.PathLike[str]
-PRETRAINED = "pretrained"  # as train.init_checkpoint: the trunk's weights from the model hub
+
 IMAGES_AT_ONCE = 16
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from posixpath import basename
 from typing import Any
 
-from multiscaledet.data.folder import Folder, split_of
-from multiscaledet.data.labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
-from multiscaledet.data.masks import describe_segmentation
-from multiscaledet.data.records import UserId
+from ..folder import Folder, split_of
+from ..labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
+from ..masks import describe_segmentation
+from ..records import UserId
 
 Entry = dict[str, Any]
 Boxes = dict[str, list[Box]]  # by image key

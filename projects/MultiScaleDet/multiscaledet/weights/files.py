@@ -17,9 +17,9 @@ import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
-from ..checkpoint import read_archive
 from ..errors import InputError
 from ..files import make_folder, replacing
+from .checkpoint import read_archive
 
 logger = logging.getLogger(__name__)
 

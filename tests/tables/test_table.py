@@ -9,13 +9,13 @@ import statistics
 import pytest
 from PIL import Image
 
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.config import shipped_configs
 from multiscaledet.data.scenes import write_scenes
-from multiscaledet.engine.table import run_table
-from multiscaledet.engine.table_report import Paper, Table
 from multiscaledet.engine.trainer import Trainer
 from multiscaledet.errors import InputError
+from multiscaledet.tables.report import Paper, Table
+from multiscaledet.tables.table import run_table
+from multiscaledet.weights.checkpoint import Checkpoint
 
 TABLE = "configs/mfsmnet/table1"
 TINY = [

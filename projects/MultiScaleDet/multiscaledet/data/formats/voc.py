@@ -7,8 +7,8 @@ from pathlib import Path
 from posixpath import basename, dirname
 from xml.etree import ElementTree
 
-from multiscaledet.data.folder import Folder, fold, split_of, tails, without_image_suffix
-from multiscaledet.data.labels import (
+from ..folder import Folder, fold, split_of, tails, without_image_suffix
+from ..labels import (
     NO_TEST_LABELS,
     Box,
     Findings,
@@ -19,7 +19,7 @@ from multiscaledet.data.labels import (
     to_number,
     to_size,
 )
-from multiscaledet.data.masks import describe_region
+from ..masks import describe_region
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_FILE = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?:main/)?(?P<name>[^/]+)\.txt")

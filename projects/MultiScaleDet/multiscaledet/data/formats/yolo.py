@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
-from multiscaledet.data.folder import SPLITS, Folder, fold, split_of, tails
-from multiscaledet.data.labels import NO_TEST_LABELS, Box, Findings, LabelledImage, read_lines, to_number
-from multiscaledet.data.yolo_names import Description
+from ..folder import SPLITS, Folder, fold, split_of, tails
+from ..labels import NO_TEST_LABELS, Box, Findings, LabelledImage, read_lines, to_number
+from .yolo_names import Description
 
 _IMAGE_FOLDER = re.compile(r"(.*/)(?:jpeg)?images/", re.IGNORECASE)
 _SPLIT_KEYS = (*SPLITS, "valid", "validation")

@@ -9,13 +9,13 @@ import pytest
 import torch
 
 from multiscaledet import Detector, InputError
-from multiscaledet.checkpoint import Checkpoint
 from multiscaledet.cli import main
 from multiscaledet.config import plain
 from multiscaledet.data.preprocessing import resize
-from multiscaledet.inference import onnx_graph
+from multiscaledet.export import onnx_graph
 from multiscaledet.modeling.parts import describe
 from multiscaledet.modeling.rcnn.detector import FasterRCNN
+from multiscaledet.weights.checkpoint import Checkpoint
 from tests.helpers import TINY, model_of, randomize, tiny_config
 
 NAMES = ["cat", 'a "dog"', "猫"]

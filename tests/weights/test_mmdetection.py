@@ -6,9 +6,9 @@ from torch.nn import functional as F
 from torchvision.models.resnet import Bottleneck, ResNet
 
 from multiscaledet import Detector, InputError, load_config
-from multiscaledet.checkpoint import build_model
-from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.modeling.parts import describe
+from multiscaledet.weights.checkpoint import build_model
+from multiscaledet.weights.initial import load_initial_weights
 
 # As version 2 stored it: the text of the base file, then that of the file which changes it.
 CAFFE_CONFIG = """/home/configs/atss_r50_fpn.py

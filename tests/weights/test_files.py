@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from multiscaledet import InputError
-from multiscaledet.published.files import local_file, read_weights
+from multiscaledet.weights.files import local_file, read_weights
 
 WEIGHTS = {"weight": torch.arange(6.0).view(2, 3)}
 

@@ -12,9 +12,9 @@ from detectron2.modeling import build_model as build_stock
 from detectron2.modeling.backbone.resnet import ResNet
 
 from multiscaledet import Detector, InputError, load_config
-from multiscaledet.checkpoint import Checkpoint, build_model
-from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.modeling.parts import describe
+from multiscaledet.weights.checkpoint import Checkpoint, build_model
+from multiscaledet.weights.initial import load_initial_weights
 from parity.measures import detection_errors
 from parity.spread import spread_outputs
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from multiscaledet.data.folder import Folder
-from multiscaledet.data.labels import Findings, read_label_bytes, read_lines, to_number
+from ..folder import Folder
+from ..labels import Findings, read_label_bytes, read_lines, to_number
 
 MAX_CLASSES = 100_000
 _NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", ".names", ".labels")

@@ -13,10 +13,10 @@ from detectron2.structures import Instances
 
 from ..errors import InputError
 from ..files import make_folder, replacing
+from ..inference.detector import Detector
+from ..inference.onnx_model import METADATA, OnnxModel, require_packages
+from ..inference.views import Views
 from ..modeling.base import BaseDetector
-from .detector import Detector
-from .onnx_model import METADATA, OnnxModel, require_packages
-from .views import Views
 
 logger = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
-from ..checkpoint import Checkpoint, build_model, config_to_store
 from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.parts import describe
 from ..modeling.trunk import adopt_stride_placement, timm_parts
 from . import detectron2_zoo, mmdetection
+from .checkpoint import Checkpoint, build_model, config_to_store
 from .converted import COCO_IDS, Converted
 from .files import read_weights
 

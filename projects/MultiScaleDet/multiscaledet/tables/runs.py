@@ -14,15 +14,15 @@ from omegaconf import DictConfig
 from ..config import load_config, plain
 from ..data.dataset import load_dataset
 from ..data.images import read_image
+from ..engine.commands import train
+from ..engine.resuming import differences
+from ..engine.run_data import prepare_dataset, scored_split
+from ..engine.run_folder import RunFolder
 from ..errors import InputError
 from ..evaluation.summary import HEADLINE_KEYS
 from ..files import make_folder, replacing
 from ..inference.detector import Detector
 from ..modeling.parts import describe
-from .commands import train
-from .resuming import differences
-from .run_data import prepare_dataset, scored_split
-from .run_folder import RunFolder
 
 _FREE_TO_CHANGE = ("output_dir", "device", "workers", "compile", "checkpointer")  # of `train`
 _WARM_UP_IMAGES, _TIMED_IMAGES = 2, 20

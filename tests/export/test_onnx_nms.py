@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 import torch
 
-from multiscaledet.inference.onnx_nms import OPSET, TRANSLATIONS, OnnxSuppression
+from multiscaledet.export.onnx_nms import OPSET, TRANSLATIONS, OnnxSuppression
 from multiscaledet.ops.nms import EMPTY, Suppression
 
 SETTINGS = [

@@ -6,14 +6,15 @@ from typing import Any
 import timm
 from torch import Tensor
 
-from ..checkpoint import Checkpoint, load_weights
 from ..errors import InputError
-from ..inference.detector import PRETRAINED
 from ..modeling.base import BaseDetector
 from ..modeling.trunk import TimmPart
-from ..published.converted import Converted
-from ..published.files import local_file, read_weights
-from ..published.loading import convert_published, fit
+from .checkpoint import Checkpoint, load_weights
+from .converted import Converted
+from .files import local_file, read_weights
+from .loading import convert_published, fit
+
+PRETRAINED = "pretrained"  # as train.init_checkpoint: the trunk's weights from the model hub
 
 
 def load_initial_weights(model: BaseDetector, source: str, class_names: Sequence[str]) -> None:

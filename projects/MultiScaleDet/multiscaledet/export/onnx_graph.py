@@ -21,10 +21,10 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 from ..data.preprocessing import fitted_shape
+from ..inference.onnx_model import INPUT, OUTPUTS
 from ..modeling.base import BaseDetector
 from ..ops.boxes import clip
 from ..ops.nms import EMPTY, Suppression
-from .onnx_model import INPUT, OUTPUTS
 from .onnx_nms import OPSET, TRANSLATIONS, OnnxSuppression
 
 _JOINTS = ("normalised", "resized_size", "original_size")

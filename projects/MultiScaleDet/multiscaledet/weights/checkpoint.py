@@ -10,12 +10,12 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
-from .config import plain
-from .errors import InputError
-from .files import replacing
-from .modeling.base import BaseDetector
-from .modeling.parts import build, describe
-from .modeling.trunk import adopt_stride_placement
+from ..config import plain
+from ..errors import InputError
+from ..files import replacing
+from ..modeling.base import BaseDetector
+from ..modeling.parts import build, describe
+from ..modeling.trunk import adopt_stride_placement
 
 FORMAT_VERSION = 1
 

@@ -6,11 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from ..config import find_config, load_config
+from ..engine.run_folder import RunFolder
 from ..errors import InputError, require_choice
 from ..files import make_folder
-from .run_folder import RunFolder
-from .table_report import Paper, Table
-from .table_runs import Run, labels_digest
+from .report import Paper, Table
+from .runs import Run, labels_digest
 
 logger = logging.getLogger(__name__)
 

@@ -3,9 +3,9 @@ import timm
 import torch
 
 from multiscaledet import InputError, load_config
-from multiscaledet.checkpoint import build_model
-from multiscaledet.engine.weights import load_initial_weights
 from multiscaledet.modeling.parts import describe
+from multiscaledet.weights.checkpoint import build_model
+from multiscaledet.weights.initial import load_initial_weights
 
 
 def start_from(state, folder):

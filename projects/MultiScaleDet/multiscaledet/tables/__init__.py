@@ -1,0 +1,1 @@
+"""The table runner and its report."""
