@@ -2,6 +2,10 @@
 """Detect objects in images or video: `multiscaledet detect`."""
 
 import sys
+from pathlib import Path
+
+# A checkout runs as it is, with nothing installed.
+sys.path.insert(0, str(Path(__file__).resolve().parent / "projects/MultiScaleDet"))
 
 from multiscaledet.cli import main
 

@@ -2,6 +2,10 @@
 """Train or evaluate a detector: `multiscaledet train`."""
 
 import sys
+from pathlib import Path
+
+# A checkout runs as it is, with nothing installed.
+sys.path.insert(0, str(Path(__file__).resolve().parent / "projects/MultiScaleDet"))
 
 from multiscaledet.cli import main
 

@@ -15,7 +15,7 @@ def test_each_commands_help_has_examples_that_parse(command, capsys):
     examples = re.findall(rf"^  multiscaledet ({command} .*)", capsys.readouterr().out, re.MULTILINE)
     assert examples
     for example in examples:
-        assert cli.build_parser().parse_args(shlex.split(example)).action.__name__ == f"_{command}"
+        assert cli.build_parser().parse_args(shlex.split(example)).action.__module__ == f"multiscaledet.cli.{command}"
 
 
 def test_help_does_not_load_pytorch():
@@ -53,5 +53,5 @@ def test_ctrl_c_exits_130(monkeypatch):
     def interrupted(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(cli, "_check", interrupted)
+    monkeypatch.setattr("multiscaledet.cli.check.run", interrupted)
     assert cli.main(["check", "data"]) == 130

@@ -1,5 +1,6 @@
 """Multi-scale object detection on Detectron2."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,9 @@ __all__ = [
     "score_detections",
     "soft_nms",
 ]
+
+# Detectron2 and fvcore script a few functions when they are imported. Users can do nothing about this warning.
+warnings.filterwarnings("ignore", r"`torch\.jit\.script", FutureWarning)
 
 # Imported on first use: PyTorch takes seconds to load, and `--help` needs none of it.
 _MODULES = {
