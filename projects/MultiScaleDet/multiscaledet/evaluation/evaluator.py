@@ -37,6 +37,9 @@ class DetectionEvaluator(DatasetEvaluator):
             self._rows[image] = np.column_stack([np.full(len(rows), image, dtype=np.float64), rows])
 
     def evaluate(self) -> dict[str, Any]:
+        return self.score()
+
+    def score(self) -> dict[str, Any]:
         """The content of results.json on the main process, and {} on the others."""
         gathered = comm.gather(self._rows, dst=0)
         if not comm.is_main_process():

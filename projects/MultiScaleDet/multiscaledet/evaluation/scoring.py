@@ -13,6 +13,7 @@ from .tables import Detections, Objects, rows_by_class
 
 IOU_THRESHOLDS = np.arange(50, 100, 5) / 100
 F1_SCORE_THRESHOLD = 0.5
+OBJECTS_FOR_OWN_THRESHOLD = 20
 MAX_PAIRS_PER_IMAGE = 10**8  # objects x detections; the COCO library holds an IoU for each pair
 SIZE_KEYS = ("APs", "APm", "APl")
 _COMMON_KEYS = ("AP", "AP50", "AP75", *SIZE_KEYS, "F1", "LAMR", "precision", "recall")
@@ -64,6 +65,7 @@ class Scoring:
             "detections": len(detections.scores),
             "per_class": per_class,
         }
+        self.results["thresholds"] = _class_thresholds(per_class, self.results["best_threshold"])
 
     def _refuse_overcrowding(self) -> None:
         object_counts = self.records.box_counts
@@ -109,6 +111,16 @@ def _over_ious(ap: np.ndarray, suffix: str = "") -> dict[str, float]:
 def _best_f1(curve: Curve) -> dict[str, float | None]:
     f1, threshold = curve.best_f1()
     return {"best_F1": _percent(f1), "best_threshold": threshold}
+
+
+def _class_thresholds(per_class: dict[str, dict[str, Any]], overall: float | None) -> dict[str, float]:
+    """Each class's score threshold: its own best one, or the overall one where its objects are too few to tell."""
+    if overall is None:
+        return {}
+    return {
+        name: overall if own["objects"] < OBJECTS_FOR_OWN_THRESHOLD or not own["best_F1"] else own["best_threshold"]
+        for name, own in per_class.items()
+    }
 
 
 def _percent(fraction: float) -> float | None:
