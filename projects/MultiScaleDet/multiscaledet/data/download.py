@@ -1,4 +1,4 @@
-"""Downloading VOC 2007, VOC 2012 and COCO 2017: resumable, checksummed, and never over existing files."""
+"""Downloading a file, and installing VOC 2007, VOC 2012 and COCO 2017 from their archives."""
 
 import argparse
 import hashlib
@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 import time
 import zipfile
+from collections.abc import Callable
 from http import HTTPStatus
 from http.client import HTTPException
 from pathlib import Path
@@ -25,7 +26,7 @@ logger = logging.getLogger(__name__)
 _CHUNK = 2**20
 _ATTEMPTS = 5  # in a row that get no further
 _PAUSE_SECONDS = 2
-_VOC = "http://host.robots.ox.ac.uk/pascal/VOC"
+_VOC = "https://thor.robots.ox.ac.uk/pascal/VOC"
 _COCO = "http://images.cocodataset.org"
 
 
@@ -53,41 +54,62 @@ def install(archive: Archive, root: Path) -> None:
     """Download and unpack. An archive that the user has put in root/downloads is checked and used."""
     path = root / "downloads" / archive.url.rpartition("/")[2]
     done = path.with_name(f"{path.name}.unpacked")
-    if done.exists() and all((root / name).exists() for name in done.read_text().splitlines()):
+    if done.exists() and all((root / name).exists() for name in done.read_text(encoding="utf-8").splitlines()):
         logger.info("%s is already unpacked.", path.name)
         return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
-            _download(archive, path)
+            download(archive.url, path, md5=archive.md5)
         elif _md5(path) != archive.md5:
             raise InputError(f"{path}: its MD5 checksum is not {archive.md5}; remove it and try again")
         files = _unpack(path, root / archive.folder)
-        done.write_text("\n".join(str(file.relative_to(root)) for file in files))
+        done.write_text("\n".join(str(file.relative_to(root)) for file in files), encoding="utf-8")
     except (OSError, tarfile.TarError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _download(archive: Archive, path: Path) -> None:
+def download(url: str, path: Path, *, md5: str | None = None, check: Callable[[Path], object] | None = None) -> None:
+    """Fetch `url`, resuming after broken connections. `path` appears only once the file is whole and has passed.
+
+    `check` is given the downloaded file, and raises ValueError to reject it. With `md5`, an unfinished download is
+    kept for the next call; without a checksum, nothing would show that the file had changed in between.
+    """
     part = path.with_name(f"{path.name}.part")
+    try:
+        if not md5:
+            part.unlink(missing_ok=True)
+        _fetch(url, part)
+        if md5 and _md5(part) != md5:
+            raise ValueError(f"its MD5 checksum is not {md5}, so it was discarded")
+        if check:
+            check(part)
+        part.replace(path)
+    except (OSError, HTTPException) as error:
+        advice = f"Run this again{' to resume' if md5 else ''}, or save the file as {path}"
+        raise InputError(f"{url}: {error}. {advice}") from None
+    except ValueError as error:
+        part.unlink(missing_ok=True)
+        raise InputError(f"{url}: the download failed: {str(error).removeprefix(f'{part}: ')}") from None
+    finally:
+        if not md5:
+            part.unlink(missing_ok=True)
+
+
+def _fetch(url: str, part: Path) -> None:
+    """Tries again after a server error or a broken transfer, but not when the host cannot be reached at all."""
     part.touch()
     failures = furthest = 0
     while True:
         try:
-            _append_rest(archive.url, part)
-            break
+            return _append_rest(url, part)
         except (OSError, HTTPException) as error:
             size = part.stat().st_size
             failures, furthest = (1, size) if size > furthest else (failures + 1, furthest)
-            if failures >= _ATTEMPTS or (isinstance(error, HTTPError) and error.code < 500):
-                raise InputError(
-                    f"{archive.url}: {error}. Run this again to resume, or save the file as {path}"
-                ) from None
+            may_pass = error.code >= 500 if isinstance(error, HTTPError) else size > 0
+            if failures >= _ATTEMPTS or not may_pass:
+                raise
             time.sleep(_PAUSE_SECONDS * failures)
-    if _md5(part) != archive.md5:
-        part.unlink()
-        raise InputError(f"{archive.url}: the download's MD5 checksum is not {archive.md5}, so it was discarded")
-    part.rename(path)
 
 
 def _append_rest(url: str, part: Path) -> None:
@@ -110,11 +132,8 @@ def _append_rest(url: str, part: Path) -> None:
 
 
 def _md5(path: Path) -> str:
-    digest = hashlib.md5(usedforsecurity=False)
     with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _unpack(path: Path, target: Path) -> list[Path]:

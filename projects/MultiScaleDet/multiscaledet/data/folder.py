@@ -2,14 +2,14 @@
 
 import os
 import re
-import unicodedata
-from collections import defaultdict
 from functools import cached_property, lru_cache
 from pathlib import Path
-from posixpath import basename, dirname, splitext
-from urllib.parse import unquote
+from posixpath import basename, dirname
 
 from .images import IMAGE_SUFFIXES
+from .paths import PathIndex, fold, is_image, name_likeness, spellings, tails, without_image_suffix
+
+__all__ = ["SPLITS", "Folder", "fold", "is_image", "split_of"]
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {
@@ -30,25 +30,6 @@ def split_of(path: str) -> str | None:
             if split := _SPLIT_WORDS.get(word.lower()):
                 return split
     return None
-
-
-def fold(path: str) -> str:
-    """A path without what differs between Windows, macOS and Linux: slashes, case and the composing of accents."""
-    return unicodedata.normalize("NFC", path).lower().replace("\\", "/")
-
-
-def is_image(path: str) -> bool:
-    return splitext(path)[1].lower() in IMAGE_SUFFIXES
-
-
-def without_image_suffix(path: str) -> str:
-    return splitext(path)[0] if is_image(path) else path
-
-
-def tails(path: str) -> list[str]:
-    """a/b/c -> a/b/c, b/c, c. A path from another computer is found by the longest one that exists here."""
-    parts = [part for part in path.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    return ["/".join(parts[start:]) for start in range(len(parts))]
 
 
 class Folder:
@@ -89,14 +70,8 @@ class Folder:
         self.files, self.images = (list(filter(pattern.match, paths)) for paths in (self.files, self.images))
 
     @cached_property
-    def _images_by_tail(self) -> dict[str, list[str]]:
-        """Keys are folded and have no suffix. A whole path is there a second time, with a leading slash."""
-        index = defaultdict(list)
-        for path in self.images:
-            key = fold(splitext(path)[0])
-            for tail in ("/" + key, *tails(key)):
-                index[tail].append(path)
-        return dict(index)
+    def _index(self) -> PathIndex:
+        return PathIndex(self.images)
 
     @cached_property
     def _splits_with_folders(self) -> set[str | None]:
@@ -106,19 +81,18 @@ class Folder:
         """The absolute path of the image that `label_file` calls `written`, with any suffix or none."""
         if not self.images:
             return None
-        for spelling in dict.fromkeys((written, unquote(written), unquote(written.partition("?")[0]))):
+        for spelling in spellings(written):
             key = fold(without_image_suffix(spelling))
             if candidates := self._candidates(key, label_file):
-                return self.absolute(_choose(candidates, spelling.replace("\\", "/"), label_file))
+                return self.absolute(_choose(candidates, spelling, label_file))
         return None
 
     def _candidates(self, key: str, label_file: str) -> list[str]:
-        index, endings = self._images_by_tail, tails(key)
         split, places = split_of(label_file), _image_places(fold(dirname(label_file)))
         keeps_apart = split and (split in self._splits_with_folders or split_of(dirname(label_file)))
-        for tail in endings:
-            found = next(filter(None, (index.get(place + tail) for place in places)), None)
-            found = found or index.get(tail, [])
+        for tail in tails(key):
+            in_place = next(filter(None, (self._index.ending_in(place + tail) for place in places)), None)
+            found = [self.images[position] for position in in_place or self._index.ending_in(tail)]
             if keeps_apart and not split_of(dirname(tail)):
                 # A missing val/1.jpg is not train/1.jpg.
                 own = [path for path in found if split_of(dirname(path)) == split]
@@ -141,14 +115,12 @@ def _image_places(directory: str) -> tuple[str, ...]:
 def _choose(candidates: list[str], written: str, label_file: str) -> str:
     if len(candidates) == 1:
         return candidates[0]
-    name, label_parts = basename(written), label_file.split("/")
+    label_parts = label_file.split("/")
 
     def likeness(path: str) -> tuple[int, bool, bool, bool, bool]:
         return (
             len(os.path.commonprefix([path.split("/"), label_parts])),  # noqa: RUF071 (compares parts, not letters)
-            basename(path) == name,
-            fold(basename(path)) == fold(name),
-            splitext(basename(path))[0] == name,
+            *name_likeness(path, written),
             basename(dirname(path)) in label_parts[-1],  # instances_train2017.json -> train2017/
         )
 

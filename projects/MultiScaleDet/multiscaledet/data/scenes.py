@@ -1,11 +1,13 @@
 """Generated scenes of shapes, from tiny to large, for trying the detector with no data at hand."""
 
-import json
 from pathlib import Path
 
 import cv2
 import numpy as np
 from numpy.random import Generator
+
+from .formats.coco import CocoWriter
+from .formats.writer import ImageLabels
 
 _WIDTH, _HEIGHT = 320, 256
 _SIDES = (8, 150)  # drawn evenly on a log scale
@@ -47,19 +49,14 @@ def _draw_scene(rng: Generator) -> tuple[np.ndarray, list[tuple[int, list[float]
 def write_scenes(root: Path, train_count: int, val_count: int) -> None:
     """A COCO-format data set in `root`, the same every time."""
     (root / "annotations").mkdir(parents=True, exist_ok=True)
-    categories = [{"id": index + 1, "name": name} for index, name in enumerate(_CORNERS)]
     for split, numbers in {"val": range(val_count), "train": range(val_count, val_count + train_count)}.items():
         (root / split).mkdir(exist_ok=True)
-        images = []
-        annotations: list[dict[str, object]] = []
+        writer = CocoWriter(list(_CORNERS))
         for number in numbers:
             image, objects = _draw_scene(np.random.default_rng(number))
             name = f"scene_{number:04d}.jpg"
             cv2.imencode(".jpg", image)[1].tofile(root / split / name)
-            images.append({"id": number, "file_name": name, "width": _WIDTH, "height": _HEIGHT})
-            for category, box in objects:
-                annotations.append(
-                    {"id": len(annotations) + 1, "image_id": number, "category_id": category + 1, "bbox": box}
-                )
-        labels = {"images": images, "annotations": annotations, "categories": categories}
-        (root / "annotations" / f"instances_{split}.json").write_text(json.dumps(labels))
+            boxes = np.array([[x, y, x + width, y + height] for _, (x, y, width, height) in objects])
+            classes = np.array([category for category, _ in objects])
+            writer.add(ImageLabels(name, _WIDTH, _HEIGHT, boxes, classes, image_id=number))
+        (root / "annotations" / f"instances_{split}.json").write_text(writer.text(), encoding="utf-8")

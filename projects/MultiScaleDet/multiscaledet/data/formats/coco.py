@@ -2,16 +2,19 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename
 from typing import Any
 
+import numpy as np
+
 from ..folder import Folder, split_of
 from ..labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
 from ..masks import describe_segmentation
 from ..records import UserId
+from .writer import ImageLabels, Writer
 
 Entry = dict[str, Any]
 Boxes = dict[str, list[Box]]  # by image key
@@ -202,3 +205,59 @@ def _box_of_outline(outline: Any) -> list[float]:
         raise ValueError("has neither a bbox nor a segmentation")
     xs, ys = values[0::2], values[1::2]
     return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+
+
+def coco_results(
+    image: Mapping[str, object],
+    boxes: np.ndarray,
+    classes: np.ndarray,
+    scores: np.ndarray,
+    category_ids: Sequence[UserId],
+    class_names: Sequence[str] | None = None,
+) -> list[Entry]:
+    """One image's detections as COCO results. Each starts with the keys of `image`, such as its `image_id`.
+
+    `boxes` is (N, 4) x1, y1, x2, y2. With `class_names`, each entry also has a `category_name`.
+    """
+    return [
+        {**image, "category_id": category_ids[index]}
+        | ({"category_name": class_names[index]} if class_names else {})
+        | {"bbox": box, "score": score}
+        for box, index, score in zip(_to_xywh(boxes).tolist(), classes.tolist(), scores.tolist(), strict=True)
+    ]
+
+
+class CocoWriter(Writer):
+    """CVAT's layout. Category and annotation ids count from 1, because CVAT and pycocotools take 0 for "none"."""
+
+    image_folder = "images/default"
+
+    def __init__(self, class_names: Sequence[str]) -> None:
+        super().__init__(class_names)
+        self._images: list[Entry] = []
+        self._annotations: list[Entry] = []
+
+    def add(self, image: ImageLabels) -> dict[str, str]:
+        image_id = len(self._images) + 1 if image.image_id is None else image.image_id
+        self._images.append(
+            {"id": image_id, "file_name": image.file_name, "width": image.width, "height": image.height}
+        )
+        for box, index in zip(_to_xywh(image.boxes).round(2).tolist(), image.classes.tolist(), strict=True):
+            ids = {"id": len(self._annotations) + 1, "image_id": image_id, "category_id": index + 1}
+            self._annotations.append(ids | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0, "segmentation": []})
+        return {}
+
+    def text(self) -> str:
+        categories = [
+            {"id": index, "name": name, "supercategory": ""} for index, name in enumerate(self.class_names, 1)
+        ]
+        content = {"images": self._images, "annotations": self._annotations, "categories": categories}
+        return json.dumps({"info": {}, "licenses": [], **content})
+
+    def finish(self) -> dict[str, str]:
+        return {"annotations/instances_default.json": self.text()}
+
+
+def _to_xywh(boxes: np.ndarray) -> np.ndarray:
+    corners = np.asarray(boxes, np.float64).reshape(-1, 4)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])

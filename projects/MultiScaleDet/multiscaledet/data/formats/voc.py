@@ -1,13 +1,14 @@
 """Pascal VOC: one XML file an image, in a devkit or beside the images."""
 
+import colorsys
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from posixpath import basename, dirname
+from posixpath import basename, dirname, splitext
 from xml.etree import ElementTree
 
-from ..folder import Folder, fold, split_of, tails, without_image_suffix
+from ..folder import Folder, split_of
 from ..labels import (
     NO_TEST_LABELS,
     Box,
@@ -20,6 +21,8 @@ from ..labels import (
     to_size,
 )
 from ..masks import describe_region
+from ..paths import fold, tails, without_image_suffix
+from .writer import ImageLabels, Writer, lines
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_FILE = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?:main/)?(?P<name>[^/]+)\.txt")
@@ -170,3 +173,38 @@ def _match_loosely(line: str, by_name: dict[str, list[str]]) -> list[str]:
             if tail in by_name:
                 return by_name[tail]
     return []
+
+
+class VocWriter(Writer):
+    """The devkit's layout, with CVAT's labelmap.txt and image list, and a class list for labelImg."""
+
+    image_folder = "JPEGImages"
+
+    def add(self, image: ImageLabels) -> dict[str, str]:
+        self.file_names.append(image.file_name)
+        root = ElementTree.Element("annotation")
+        _add_children(root, folder=self.image_folder, filename=image.file_name)
+        _add_children(ElementTree.SubElement(root, "size"), width=image.width, height=image.height, depth=3)
+        for box, index in zip(image.boxes.round().astype(int).tolist(), image.classes.tolist(), strict=True):
+            x1, y1 = min(box[0] + 1, image.width), min(box[1] + 1, image.height)  # pixels count from 1
+            element = ElementTree.SubElement(root, "object")
+            _add_children(element, name=self.class_names[index], pose="Unspecified", truncated=0, difficult=0)
+            corners = {"xmin": x1, "ymin": y1, "xmax": max(box[2], x1), "ymax": max(box[3], y1)}
+            _add_children(ElementTree.SubElement(element, "bndbox"), **corners)
+        ElementTree.indent(root)
+        return {f"Annotations/{splitext(image.file_name)[0]}.xml": ElementTree.tostring(root, "unicode") + "\n"}
+
+    def finish(self) -> dict[str, str]:
+        hues = (index * 0.382 % 1 for index in range(len(self.class_names)))
+        colours = (",".join(f"{255 * value:.0f}" for value in colorsys.hsv_to_rgb(hue, 0.8, 1)) for hue in hues)
+        rows = [f"{name}:{colour}::" for name, colour in zip(self.class_names, colours, strict=True)]
+        return {
+            "ImageSets/Main/default.txt": lines(splitext(name)[0] for name in self.file_names),
+            "labelmap.txt": lines(["# label:color_rgb:parts:actions", *rows]),
+            "classes.txt": lines(self.class_names),
+        }
+
+
+def _add_children(parent: ElementTree.Element, **children: object) -> None:
+    for tag, value in children.items():
+        ElementTree.SubElement(parent, tag).text = re.sub(r"[\x00-\x1f\ud800-\udfff]", "", str(value))  # not in XML

@@ -7,8 +7,12 @@ from functools import cache
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 
-from ..folder import SPLITS, Folder, fold, split_of, tails
+import yaml
+
+from ..folder import SPLITS, Folder, split_of
 from ..labels import NO_TEST_LABELS, Box, Findings, LabelledImage, read_lines, to_number
+from ..paths import fold, tails
+from .writer import ImageLabels, Writer, lines
 from .yolo_names import Description
 
 _IMAGE_FOLDER = re.compile(r"(.*/)(?:jpeg)?images/", re.IGNORECASE)
@@ -201,3 +205,31 @@ def _class_name(label: str, description: Description) -> str:
     if not (index.is_integer() and 0 <= index < len(names)):
         raise ValueError(f"class {label} is not among the {len(names)} of {description.path}, which count from 0")
     return names[int(index)]
+
+
+class YoloWriter(Writer):
+    """Ultralytics' layout, which CVAT also imports, with labelImg's classes.txt in each folder of labels."""
+
+    image_folder = "images"
+
+    def add(self, image: ImageLabels) -> dict[str, str]:
+        self.file_names.append(image.file_name)
+        corners = image.boxes.astype(float).reshape(-1, 2, 2) / (image.width, image.height)
+        rows = zip(image.classes.tolist(), corners.mean(1), corners[:, 1] - corners[:, 0], strict=True)
+        text = lines("{} {:.6f} {:.6f} {:.6f} {:.6f}".format(index, *centre, *size) for index, centre, size in rows)
+        return {self._label_path(image.file_name): text}
+
+    def finish(self) -> dict[str, str]:
+        labels = set(map(self._label_path, self.file_names))
+        class_lists = {"classes.txt", *(f"{dirname(path)}/classes.txt" for path in labels)} - labels
+        # Ultralytics insists on a val entry. One that repeats train is read here as no split.
+        description = {"train": "images", "val": "images", "names": dict(enumerate(self.class_names))}
+        return {
+            "data.yaml": yaml.safe_dump(description, allow_unicode=True, sort_keys=False),
+            "train.txt": lines(f"./images/{name}" for name in self.file_names),
+            **dict.fromkeys(sorted(class_lists), lines(self.class_names)),
+        }
+
+    @staticmethod
+    def _label_path(file_name: str) -> str:
+        return f"labels/{splitext(file_name)[0]}.txt"
