@@ -57,4 +57,5 @@ def test_a_checkpoint_survives_saving(tmp_path):
     old, new = (torch.load(tmp_path / name) for name in ("old.pth", "new.pth"))
     torch.testing.assert_close(old.pop("model"), new.pop("model"))
     assert old.pop("training").keys() == new.pop("training").keys()
-    assert old == new
+    added = {"format_version": 2, "class_thresholds": None, "trained_images": None, "intensity": None}
+    assert old | added == new

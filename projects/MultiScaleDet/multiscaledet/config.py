@@ -1,10 +1,13 @@
 """Loading a LazyConfig and applying `key=value` overrides, refusing those that are mistyped."""
 
+import copy
 import difflib
+import importlib
 import inspect
 import math
 import os
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -157,6 +160,38 @@ def _check_values(cfg: DictConfig) -> None:
         raise InputError(f"the run needs a length: set one of {', '.join(LENGTH_KEYS)}")
     require_choice("train.precision", cfg.train.precision, ("auto", "fp32", "bf16", "fp16"))
     require_choice("data.score_split", cfg.data.score_split, ("train", "val", "test"))
+
+
+def overridden(values: Mapping[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """A copy of nested plain settings, with `key=value` overrides checked and applied."""
+    cfg = OmegaConf.create(dict(values))
+    apply_overrides(cfg, overrides)
+    return OmegaConf.to_container(cfg)  # type: ignore[return-value]
+
+
+def with_values(cfg: DictConfig, values: Mapping[str, Any]) -> DictConfig:
+    """A copy of the config with these dotted keys set. Text is taken as it is, and never as a link."""
+    cfg = copy.deepcopy(cfg)
+    OmegaConf.set_readonly(cfg, False)
+    for key, value in values.items():
+        OmegaConf.update(cfg, key, value.replace("${", r"\${") if isinstance(value, str) else value)
+    return cfg
+
+
+def import_parts(name: str) -> None:
+    """Import a user's module, by its name or its .py file, so that its `register_part` calls run."""
+    file = Path(name).expanduser()
+    folder, module = (file.resolve().parent, file.stem) if file.suffix == ".py" else (Path.cwd(), name)
+    if file.suffix == ".py" and not file.is_file():
+        raise InputError(f"{name}: no such file")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))  # it stays: worker processes import the module again
+    try:
+        imported = importlib.import_module(module)
+    except Exception as error:  # the user's own code
+        raise InputError(f"{name} could not be imported: {type(error).__name__}: {error}") from error
+    if file.suffix == ".py" and Path(imported.__file__ or "").resolve() != file.resolve():
+        raise InputError(f"{name}: another module is already called {module}; rename the file")
 
 
 def adopt_plan(cfg: DictConfig, stored: dict[str, Any]) -> None:

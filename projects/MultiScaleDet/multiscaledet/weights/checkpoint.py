@@ -17,7 +17,7 @@ from ..modeling.base import BaseDetector
 from ..modeling.parts import build, describe
 from ..modeling.trunk import adopt_stride_placement
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class DamagedCheckpoint(InputError):
@@ -33,6 +33,9 @@ class Checkpoint:
     iteration: int = 0  # steps done
     validation: dict[str, float] | None = None  # of the latest one: "score" and the best "threshold"
     training: dict[str, Any] | None = None  # all that resuming needs
+    class_thresholds: list[float] | None = None  # by class index: the score with the best F1 in the latest validation
+    trained_images: dict[str, Any] | None = None  # what these weights and their ancestors trained on; None if unknown
+    intensity: dict[str, Any] | None = None  # how pixel values became 8 bits in training; None for format 1's way
 
     def save(self, path: Path) -> None:
         content = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -50,11 +53,17 @@ class Checkpoint:
     def from_content(cls, content: Any, path: str | os.PathLike[str]) -> "Checkpoint":
         if not isinstance(content, dict) or "format_version" not in content:
             raise InputError(f"{path}: not a checkpoint that MultiScaleDet trained; it holds no config or class names")
+        if content["format_version"] == 1:
+            content = _from_format_1(content)
         if content["format_version"] != FORMAT_VERSION:
             raise InputError(f"{path}: checkpoint format {content['format_version']} needs a newer MultiScaleDet")
         if missing := [field.name for field in fields(cls) if field.name not in content]:
             raise DamagedCheckpoint(f"{path}: the checkpoint has no {', '.join(missing)}")
         return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+
+def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
+    return {**content, "format_version": 2, "class_thresholds": None, "trained_images": None, "intensity": None}
 
 
 def read_archive(path: Path) -> Any:
