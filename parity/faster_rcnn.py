@@ -83,9 +83,6 @@ def check(coco: Path, folder: Path, inputs: dict[str, Any]) -> dict[str, Any]:
     # Both sides draw the first anchors and regions of each kind, so they sample alike only if they label alike.
     with patch("torch.randperm", torch.arange), EventStorage():
         theirs = answers(trainer.model, model_inputs(inputs["batch"], rgb=False))
-        with torch.backends.mkldnn.flags(enabled=False):
-            again = answers(trainer.model, model_inputs(inputs["batch"], rgb=False))
-        theirs["gradients_without_onednn"] = again["gradients"]
     with patch("torch.rand", lambda shape, device: torch.linspace(1, 0, shape[1], device=device).expand(shape)):
         ours = answers(model, model_inputs(inputs["batch"]))
     figures = errors(ours, theirs, trainer.model.state_dict(), lambda state: convert_published(state, model, path))

@@ -7,6 +7,8 @@ import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
 
+from .gates import backward
+
 LIMITS = {"loss_error": 1e-3, "gradient_error": 1e-3, "score_error": 1e-4, "box_error_pixels": 0.01, "unmatched": 0}
 
 
@@ -24,7 +26,7 @@ def answers(model: torch.nn.Module, inputs: list[dict[str, Any]]) -> dict[str, A
     """For any model with Detectron2's calling convention."""
     model.train().zero_grad()
     losses = model(inputs)
-    torch.stack(list(losses.values())).sum().backward()
+    backward(torch.stack(list(losses.values())).sum())
     with torch.no_grad():
         found = [output["instances"] for output in model.eval()(inputs)]
     return {
@@ -71,18 +73,15 @@ def errors(
         converted = convert(filled).weights
         return {key: converted[key] for key in ours["gradients"] if not converted[key].isnan().all()}
 
-    # Rounding puts a few ReLU inputs on the other side of zero, which moves a gradient by about the limit itself.
-    # So the reference runs on both of PyTorch's CPU convolutions, and the nearer run is held to the limit.
-    usual, other = under_our_keys(theirs["gradients"]), under_our_keys(theirs["gradients_without_onednn"])
-    against = {"onednn": gradient_errors(ours["gradients"], usual), "native": gradient_errors(ours["gradients"], other)}
+    wanted = under_our_keys(theirs["gradients"])
+    gradient = gradient_errors(ours["gradients"], wanted)
     trained, their_trained = (sum(g.numel() for g in side["gradients"].values()) for side in (ours, theirs))
-    assert sum(tensor.numel() for tensor in usual.values()) == their_trained, "a gradient was left out"
+    assert sum(tensor.numel() for tensor in wanted.values()) == their_trained, "a gradient was left out"
     losses = zip(sorted(ours["losses"].values()), sorted(theirs["losses"].values()), strict=True)  # names differ
     return {
         "loss_error": max(abs(mine / reference - 1) for mine, reference in losses),
-        "gradient_error": min(run["whole"] for run in against.values()),
-        "gradient_against": against,
-        "reference_against_itself": gradient_errors(other, usual),
+        "gradient_error": gradient["whole"],
+        "worst_tensor_error": gradient["worst_tensor"],
         **detection_errors(ours["detections"], theirs["detections"]),
         "parameters": trained,
         "reference_parameters": their_trained,

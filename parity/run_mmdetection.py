@@ -12,6 +12,7 @@ from mmengine import Config
 from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 
+from .gates import backward
 from .references import REFERENCES
 from .spread import spread_outputs
 
@@ -69,21 +70,18 @@ def step(model: Any, batch: list[dict[str, torch.Tensor]]) -> tuple[dict[str, fl
     """The losses and the gradients."""
     model.train().zero_grad()
     total, parts = model.parse_losses(model(**prepare(model, batch), mode="loss"))
-    total.backward()
+    backward(total)
     losses = {name: loss.item() for name, loss in parts.items() if name.startswith("loss_") or "_loss" in name}
     return losses, {name: parameter.grad for name, parameter in model.named_parameters() if parameter.requires_grad}
 
 
 def answers(model: Any, batch: list[dict[str, torch.Tensor]]) -> dict[str, Any]:
     losses, gradients = step(model, batch)
-    with torch.backends.mkldnn.flags(enabled=False):  # the same sums, rounded in another order
-        _, without_onednn = step(model, batch)
     with torch.no_grad():
         found = [sample.pred_instances for sample in model.eval()(**prepare(model, batch), mode="predict")]
     return {
         "losses": losses,
         "gradients": gradients,
-        "gradients_without_onednn": without_onednn,
         "detections": [(image.bboxes, image.scores, image.labels) for image in found],
     }
 
