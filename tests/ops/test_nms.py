@@ -1,9 +1,16 @@
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torchvision import ops
 
 from multiscaledet import InputError, soft_nms
-from multiscaledet.ops.nms import EMPTY, Suppression
+from multiscaledet.ops.nms import EMPTY, Suppression, device_kernel
+from multiscaledet.ops.nms_cpu import suppress_on_cpu
 from tests.helpers import random_boxes
 
 
@@ -79,3 +86,31 @@ def test_diou_as_the_measure():
 def test_refuses_bad_arguments(changes):
     with pytest.raises(InputError):
         soft_nms(**{"boxes": torch.ones(2, 4), "scores": torch.ones(2), **changes})
+
+
+def no_compiler(*_):
+    raise RuntimeError("Failed to find C compiler")
+
+
+def on_the_host(*arguments):
+    suppress_on_cpu(*(tensor.numpy() for tensor in arguments[:5]), *arguments[5:])
+
+
+@pytest.mark.parametrize(("kernel", "works"), [(on_the_host, True), (no_compiler, False), (lambda *_: None, False)])
+def test_a_gpu_kernel_is_used_only_once_it_has_given_the_hosts_results(kernel, works, monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "multiscaledet.ops.nms_gpu", SimpleNamespace(suppress_on_gpu=kernel))
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, _: tensor)
+    assert device_kernel.__wrapped__(torch.device("cuda:1")) is (kernel if works else None)
+    assert ("NMS runs on the CPU" in caplog.text) != works
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
+def test_the_triton_kernel_gives_the_hosts_results_in_tritons_interpreter():
+    check = """
+from multiscaledet.ops import nms, nms_gpu
+nms._require_the_hosts_results(nms_gpu.suppress_on_gpu, "cpu")
+print("equal")
+"""
+    environment = os.environ | {"TRITON_INTERPRET": "1"}  # which Triton reads when it is imported
+    done = subprocess.run([sys.executable, "-c", check], env=environment, capture_output=True, text=True)
+    assert done.stdout == "equal\n", done.stderr

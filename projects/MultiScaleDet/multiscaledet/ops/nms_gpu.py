@@ -4,8 +4,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..hardware import using
 
-@triton.jit
+
+# Left to itself, Triton would compile again for counts that are 1 or a multiple of 16.
+@triton.jit(do_not_specialize=["count", "top_k"])
 def _suppress(  # type: ignore[no-untyped-def]  # Triton reads annotations as types of its own
     boxes,
     scores,
@@ -65,4 +68,5 @@ def suppress_on_gpu(
     if kept_indices.numel():
         block = max(triton.next_power_of_2(count), 1024)
         tensors = (boxes, scores, classes, kept_indices, kept_scores)
-        _suppress[(images,)](*tensors, count, kept_indices.shape[1], *limits, method, use_diou, block, num_warps=16)
+        with using(scores.device):  # Triton launches on the current device, whichever holds the tensors
+            _suppress[(images,)](*tensors, count, kept_indices.shape[1], *limits, method, use_diou, block, num_warps=16)
