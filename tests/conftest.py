@@ -6,6 +6,9 @@ import pytest
 
 from multiscaledet.data.scenes import write_scenes
 
+# Tests also import these runtimes directly, and both report usage to their makers unless told not to.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+
 
 @pytest.fixture(scope="session")
 def shared():

@@ -39,6 +39,14 @@ def build_parser() -> argparse.ArgumentParser:
         )
         subparser.set_defaults(action=module.run)
         module.add_arguments(subparser)
+        subparser.add_argument(
+            "--import",
+            dest="imports",
+            action="append",
+            default=[],
+            metavar="MODULE",
+            help="a module or .py file that registers your own model parts",
+        )
     return parser
 
 
@@ -51,6 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides += rest
     log_to_console()
     try:
+        for name in arguments.imports:
+            from ..config import import_parts
+
+            import_parts(name)
         arguments.action(arguments)
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
