@@ -78,7 +78,7 @@ def test_each_input_shape_gets_its_own_layout_and_each_layout_is_kept_once(size,
     conv, run, used = nn.Conv2d(256, 256, size, padding=size // 2), onednn.run, []
 
     def checked(x, weight, bias, geometry, *rest):
-        assert onednn.layout(weight) == onednn.layout(onednn.pack(conv.weight, geometry, x))
+        assert onednn.layout(weight) == onednn.layout(onednn.pack(conv.weight.clone(), geometry, x))
         used.append(weight)
         return run(x, weight, bias, geometry, *rest)
 
@@ -97,7 +97,9 @@ def test_roi_align(bins):
     edges = torch.tensor([[0, 0, 41, 30], [0, 0, 0.1, 0.1], [40, 29, 41, 30]])
     boxes = torch.cat([random_boxes(generator, 20, span=10, side=19), edges])
     plain = roi_align(features[None], [boxes], bins, aligned=True)
-    assert_same_with_gradients(pool(features, *pooling_weights(boxes, bins, 30, 41)), plain, [features], 1e-5)
+    assert_same_with_gradients(
+        pool(features[None], *pooling_weights(boxes[None], bins, 30, 41)), plain, [features], 1e-5
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 20), (17, 15)])

@@ -63,13 +63,14 @@ class BaseDetector(nn.Module):
         sizes = [item["image"].shape[1:] for item in inputs]
         least = sizes + [item["canvas"] for item in inputs if "canvas" in item]
         height, width = self.padded_size(*map(max, zip(*least, strict=True)))
-        batch = torch.zeros(len(inputs), height, width, 3, device=self.device, dtype=compute_dtype(self.pixel_mean))
+        batch = torch.zeros(len(inputs), height, width * 3, device=self.device, dtype=compute_dtype(self.pixel_mean))
+        # Whole rows at a time: broadcasting over three channels is many times slower.
+        mean, std = self.pixel_mean.repeat(width), self.pixel_std.repeat(width)
         for slot, item, (rows, columns) in zip(batch, inputs, sizes, strict=True):
-            # Whole rows at a time: broadcasting over three channels is many times slower.
             pixels = item["image"].to(self.device, non_blocking=True).permute(1, 2, 0).reshape(rows, -1)
-            normalised = (pixels - self.pixel_mean.repeat(columns)).div_(self.pixel_std.repeat(columns))
-            slot[:rows, :columns] = normalised.view(rows, columns, 3)
-        return batch.permute(0, 3, 1, 2), torch.tensor(sizes).to(self.device, non_blocking=True)
+            slot[:rows, : 3 * columns] = (pixels - mean[: 3 * columns]).div_(std[: 3 * columns])
+        images = batch.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
+        return images, torch.tensor(sizes).to(self.device, non_blocking=True)
 
     def batch_losses(self, inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         targets = Targets.from_instances([item["instances"] for item in inputs], self.device)

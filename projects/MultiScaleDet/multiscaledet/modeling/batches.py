@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ..ops.boxes import is_nonempty, take
 from ..ops.nms import EMPTY, Suppression
@@ -16,10 +17,8 @@ from ..ops.nms import EMPTY, Suppression
 
 def pad_stack(tensors: Sequence[Tensor], value: float) -> Tensor:
     """Stack along a new first dimension, padding the old one to the longest, and to at least 1."""
-    stacked = tensors[0].new_full((len(tensors), max(1, *map(len, tensors)), *tensors[0].shape[1:]), value)
-    for row, tensor in zip(stacked, tensors, strict=True):
-        row[: len(tensor)] = tensor
-    return stacked
+    stacked = pad_sequence(list(tensors), batch_first=True, padding_value=value)
+    return stacked if stacked.shape[1] else stacked.new_full((len(stacked), 1, *stacked.shape[2:]), value)
 
 
 class Targets(NamedTuple):
@@ -52,15 +51,16 @@ class Detections(NamedTuple):
 
     def to_instances(self, sizes: Sequence[Sequence[int]], output_sizes: Sequence[Sequence[int]]) -> list[Instances]:
         """One `Instances` an image, with boxes scaled from `sizes` to `output_sizes` (heights and widths)."""
+        sides = [
+            2 * [[width / size[1], height / size[0]]] + 2 * [[width, height]]
+            for size, (height, width) in zip(sizes, output_sizes, strict=True)
+        ]
+        scales, limits = torch.tensor(sides).view(-1, 2, 1, 4).to(self.boxes.device, non_blocking=True).unbind(1)
+        scaled = (self.boxes * scales).clamp(min=0).minimum(limits)
         counts = (self.scores != EMPTY).sum(1).tolist()  # after suppression the padding comes last
-        results = []
-        for boxes, scores, classes, count, size, (height, width) in zip(
-            *self, counts, sizes, output_sizes, strict=True
-        ):
-            scaled = Boxes(boxes[:count].clone())
-            scaled.scale(width / size[1], height / size[0])
-            scaled.clip((height, width))
-            results.append(
-                Instances((height, width), pred_boxes=scaled, scores=scores[:count], pred_classes=classes[:count])
+        return [
+            Instances(tuple(size), pred_boxes=Boxes(boxes[:count]), scores=scores[:count], pred_classes=classes[:count])
+            for boxes, scores, classes, count, size in zip(
+                scaled, self.scores, self.classes, counts, output_sizes, strict=True
             )
-        return results
+        ]

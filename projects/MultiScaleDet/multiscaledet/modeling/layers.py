@@ -8,17 +8,15 @@ from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
 from ..ops import bf16_kernels
-from ..ops.convolution import convolve, is_being_traced
+from ..ops.convolution import FusableConv, can_fuse, convolve, is_being_traced
+from ..ops.watching import is_hooked
 
 
-class Conv(nn.Conv2d):
+class Conv(FusableConv):
     """A convolution that keeps the size at stride 1."""
 
     def __init__(self, inputs: int, outputs: int, size: int, **options: Any) -> None:
         super().__init__(inputs, outputs, size, padding=size // 2, **options)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return convolve(x, self)
 
 
 class Predictor(Conv):
@@ -32,10 +30,10 @@ class Predictor(Conv):
     def forward(self, x: Tensor) -> Tensor:
         """(B, C, H, W) -> (B, H * W, outputs) in float32."""
         if self.training:
-            y = convolve(x, self).float()
+            y = super().forward(x).float()
         else:
             with torch.autocast(x.device.type, enabled=False):
-                y = convolve(x.float(), self)
+                y = super().forward(x.float())
         return y.permute(0, 2, 3, 1).flatten(1, 2)
 
 
@@ -49,18 +47,16 @@ class ConvNormReLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x, norm = self.conv(x), self.norm
+        if type(norm) is not nn.GroupNorm or is_hooked(norm):
+            return norm(x).relu()
         if x.requires_grad and not is_being_traced() and bf16_kernels.suit(x.dtype, x.device):
             return bf16_kernels.GroupNormReLU.apply(x, norm.weight, norm.bias, norm.num_groups, norm.eps)
         return norm(x).relu_()
 
 
-def _is_frozen_norm(layer: nn.Module | None) -> bool:
-    return type(layer) is nn.BatchNorm2d and not layer.training
-
-
 def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
-    """The (convolution, norm) pairs of a ResNet block, or None if it is anything more than those and ReLUs."""
-    if type(block) not in (BasicBlock, Bottleneck):
+    """The (convolution, norm) pairs of a ResNet block, or None if it is hooked or has more than those and ReLUs."""
+    if type(block) not in (BasicBlock, Bottleneck) or is_hooked(block, *block.children()):
         return None
     plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
     if any(type(layer) not in plain for name, layer in block.named_children() if name != "downsample"):
@@ -68,7 +64,7 @@ def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
     pairs = [(block.conv1, block.bn1), (block.conv2, block.bn2)]
     if type(block) is Bottleneck:
         pairs.append((block.conv3, block.bn3))
-    return pairs if all(_is_frozen_norm(norm) for _, norm in pairs) else None
+    return pairs if all(can_fuse(*pair) for pair in pairs) else None
 
 
 def run_branch(
@@ -80,20 +76,26 @@ def run_branch(
 
 
 def run_layers(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
-    """What `nn.Sequential(*layers)(x)` gives."""
-    given = x
+    """What `nn.Sequential(*layers)(x)` gives. Layers that have hooks are called as they are."""
+    is_ours = False  # whether nothing else holds `x`, so that it may be overwritten
     waiting: list[Any] = list(layers)[::-1]
+
+    def next_is(kind: type) -> bool:
+        return bool(waiting) and type(waiting[-1]) is kind and not is_hooked(waiting[-1])
+
     while waiting:
-        layer = waiting.pop()
-        if type(layer) is nn.Sequential:
-            waiting.extend(reversed(layer))
-        elif type(layer) is nn.Conv2d and layer.padding_mode == "zeros":
-            norm = waiting.pop() if waiting and _is_frozen_norm(waiting[-1]) else None
-            relu = waiting.pop() if waiting and type(waiting[-1]) is nn.ReLU else None
-            x = convolve(x, layer, norm, relu=relu is not None)
+        if next_is(nn.Sequential):
+            waiting.extend(reversed(waiting.pop()))
+        elif can_fuse(layer := waiting.pop()):
+            norm = waiting.pop() if next_is(nn.BatchNorm2d) and can_fuse(layer, waiting[-1]) else None
+            relu = waiting.pop() if next_is(nn.ReLU) else None
+            x, is_ours = convolve(x, layer, norm, relu=relu is not None), True
         elif pairs := residual_branch(layer):
-            shortcut = x if layer.downsample is None else run_layers([layer.downsample], x)
-            x = run_branch(pairs, x, shortcut, spend_shortcut=shortcut is not given)
+            shortcut = x
+            if layer.downsample is not None:
+                shortcut = run_layers([layer.downsample], x)
+                is_ours = shortcut is not x and not is_hooked(*layer.downsample.children())
+            x, is_ours = run_branch(pairs, x, shortcut, spend_shortcut=is_ours), True
         else:
-            x = layer(x)
+            x, is_ours = layer(x), type(layer) is nn.MaxPool2d and not is_hooked(layer)
     return x

@@ -14,6 +14,7 @@ from timm.models.resnet import Bottleneck
 from torch import Tensor, nn
 
 from ..errors import InputError
+from ..ops.watching import is_hooked
 from .layers import run_layers
 
 STRIDE_FIRST = "stride_first"  # a key that only the state of a Caffe-style ResNet has
@@ -131,7 +132,7 @@ class Trunk(TimmPart, Backbone):
         return self.shapes
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        if type(self.body) is not FeatureListNet or self.body.concat:
+        if type(self.body) is not FeatureListNet or self.body.concat or is_hooked(self.body):
             return dict(zip(self.shapes, self.body(x), strict=True))
         maps, stage = [], []
         for name, layer in self.body.items():

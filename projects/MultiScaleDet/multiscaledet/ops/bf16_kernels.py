@@ -21,7 +21,8 @@ def suit(dtype: torch.dtype, device: torch.device) -> bool:
 
 def _array(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach().contiguous()
-    return (tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    # Not Tensor.numpy(), after which `watching.contents` could no longer vouch for a parameter.
+    return np.from_dlpack(tensor.view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor)
 
 
 @_compiled

@@ -1,10 +1,10 @@
 """A convolution with its frozen batch norm, shortcut and ReLU as one operation.
 
 The norm is folded into the weights, in training too: that work is the size of the weights, not of the images. Where
-no gradient is needed the folded weights are kept, on a CPU in oneDNN's own layout.
+no gradient is needed the folded weights are kept until they are written to, on a CPU in oneDNN's own layout.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from . import onednn
+from .watching import contents, is_hooked
 
 _WeightAndBias = tuple[Tensor, Tensor | None]
 
@@ -20,12 +21,20 @@ _WeightAndBias = tuple[Tensor, Tensor | None]
 class _Prepared(NamedTuple):
     """oneDNN picks one of a few layouts by the input's shape. Given another, it converts it slowly at every call."""
 
-    state: Any  # of the parameters that it was made from
-    by_input: dict[Any, _WeightAndBias]
+    state: Hashable  # of the parameters that it was made from
+    by_input: dict[Hashable, _WeightAndBias]
     by_layout: dict[bytes, _WeightAndBias]
 
 
 _prepared: WeakKeyDictionary[nn.Module, _Prepared] = WeakKeyDictionary()
+
+
+class FusableConv(nn.Conv2d):
+    """A convolution whose own calls take the fast path."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Hooks that count operations know only PyTorch's convolution.
+        return super().forward(x) if is_hooked(self) else _fused(x, self)
 
 
 def compute_dtype(x: Tensor) -> torch.dtype:
@@ -39,8 +48,40 @@ def is_being_traced() -> bool:
 
 
 def forget_prepared(modules: Iterable[nn.Module]) -> None:
+    """Free the folded weights that are kept for these modules."""
     for module in modules:
         _prepared.pop(module, None)
+
+
+def can_fuse(conv: nn.Module, norm: nn.Module | None = None) -> bool:
+    """False for layers that a user has hooked or replaced, and for a norm that uses the batch's statistics."""
+    if type(conv).forward not in (nn.Conv2d.forward, FusableConv.forward) or conv.padding_mode != "zeros":
+        return False
+    if norm is not None and not (isinstance(norm, nn.BatchNorm2d) and norm.affine and norm.track_running_stats):
+        return False
+    return not (isinstance(conv.padding, str) or (norm is not None and norm.training) or is_hooked(conv, norm))
+
+
+def convolve(
+    x: Tensor,
+    conv: nn.Module,
+    norm: nn.Module | None = None,
+    *,
+    shortcut: Tensor | None = None,
+    spend_shortcut: bool = False,
+    relu: bool = False,
+    stride: tuple[int, int] | None = None,
+) -> Tensor:
+    """relu(norm(conv(x)) + shortcut), each part optional.
+
+    `spend_shortcut` allows the shortcut to be overwritten. `stride` replaces the convolution's own, and is only for
+    layers that `can_fuse`.
+    """
+    if can_fuse(conv, norm):
+        return _fused(x, conv, norm, shortcut, spend_shortcut, relu, stride)
+    y = conv(x) if norm is None else norm(conv(x))
+    y = y if shortcut is None else y + shortcut
+    return y.relu() if relu else y
 
 
 def _scale_and_bias(conv: nn.Conv2d, norm: Any) -> tuple[Tensor | None, Tensor | None]:
@@ -48,7 +89,8 @@ def _scale_and_bias(conv: nn.Conv2d, norm: Any) -> tuple[Tensor | None, Tensor |
     if norm is None:
         return None, conv.bias
     scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return scale, norm.bias + scale * (-norm.running_mean if conv.bias is None else conv.bias - norm.running_mean)
+    mean = norm.running_mean if conv.bias is None else norm.running_mean - conv.bias
+    return scale, norm.bias - scale * mean
 
 
 def _fold(conv: nn.Conv2d, norm: Any, dtype: torch.dtype) -> _WeightAndBias:
@@ -56,8 +98,7 @@ def _fold(conv: nn.Conv2d, norm: Any, dtype: torch.dtype) -> _WeightAndBias:
     return onednn.scaled(conv.weight, scale, dtype), None if bias is None else bias.to(dtype)
 
 
-def _prepare(x: Tensor, conv: nn.Conv2d, norm: Any, sources: list[Tensor], geometry: onednn.Geometry) -> _WeightAndBias:
-    state = (x.dtype, [(source.data_ptr(), source._version) for source in sources])
+def _prepare(x: Tensor, conv: nn.Conv2d, norm: Any, state: Hashable, geometry: onednn.Geometry) -> _WeightAndBias:
     if conv not in _prepared or _prepared[conv].state != state:
         _prepared[conv] = _Prepared(state, {}, {})
     _, by_input, by_layout = _prepared[conv]
@@ -66,26 +107,23 @@ def _prepare(x: Tensor, conv: nn.Conv2d, norm: Any, sources: list[Tensor], geome
         with torch.inference_mode(False), torch.no_grad():
             weight, bias = _fold(conv, norm, x.dtype)
             if key:
-                packed = onednn.pack(weight, geometry, x)
+                # oneDNN asks for write access to what it reads, which would look like a change to the parameters.
+                packed = onednn.pack(weight.clone(), geometry, x)
+                bias = None if bias is None else bias.clone()
                 weight, bias = by_layout.setdefault(onednn.layout(packed), (packed, bias))
         by_input[key] = weight, bias
     return by_input[key]
 
 
-def convolve(
+def _fused(
     x: Tensor,
     conv: Any,
     norm: Any = None,
-    *,
     shortcut: Tensor | None = None,
     spend_shortcut: bool = False,
     relu: bool = False,
-    stride: Any = None,
+    stride: tuple[int, int] | None = None,
 ) -> Tensor:
-    """relu(norm(conv(x)) + shortcut), each part optional.
-
-    `spend_shortcut` allows the shortcut to be overwritten, and `stride` replaces the convolution's own.
-    """
     geometry = onednn.Geometry(conv.padding, stride or conv.stride, conv.dilation, conv.groups)
     x = x.to(compute_dtype(x))
     shortcut = None if shortcut is None else shortcut.to(x.dtype)
@@ -96,12 +134,14 @@ def convolve(
     if is_being_traced():
         weight, bias = _fold(conv, norm, x.dtype)
     elif torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, shortcut, *sources)):
-        forget_prepared([conv])  # a fused optimizer may change weights without raising their version
+        forget_prepared([conv])
         if onednn.can_run(x):
             return onednn.Trainable.apply(x, conv.weight, *_scale_and_bias(conv, norm), shortcut, geometry, relu)
         weight, bias = _fold(conv, norm, x.dtype)
+    elif None in (state := (x.dtype, getattr(norm, "eps", 0), *map(contents, sources))):
+        weight, bias = _fold(conv, norm, x.dtype)
     else:
-        weight, bias = _prepare(x, conv, norm, sources, geometry)
+        weight, bias = _prepare(x, conv, norm, state, geometry)
         if weight.is_mkldnn:
             onto = shortcut if shortcut is None or spend_shortcut else shortcut.clone()
             return onednn.run(x, weight, bias, geometry, onto, relu)

@@ -1,7 +1,7 @@
 """RoIAlign as two matrix products, since bilinear pooling is separable.
 
 It equals torchvision's `roi_align(aligned=True, sampling_ratio=0)` for boxes inside the image.
-R: regions, P: bins a side, H, W, C: the feature map's height, width and channels.
+B: images, R: regions an image, P: bins a side, H, W, C: the feature map's height, width and channels.
 """
 
 import torch
@@ -21,16 +21,17 @@ def _axis_weights(start: Tensor, end: Tensor, bins: int, length: int) -> Tensor:
 
 
 def pooling_weights(boxes: Tensor, bins: int, height: int, width: int) -> tuple[Tensor, Tensor]:
-    """(R, 4) boxes in cells of the feature map -> (R, P, H) row weights and (R, P, W) column weights."""
-    x1, y1, x2, y2 = boxes.unbind(-1)
-    return _axis_weights(y1, y2, bins, height), _axis_weights(x1, x2, bins, width)
+    """(B, R, 4) boxes in units of the feature map -> (B, R, P, H) row weights and (B, R, P, W) column weights."""
+    x1, y1, x2, y2 = boxes.flatten(0, 1).unbind(-1)
+    rows, columns = _axis_weights(y1, y2, bins, height), _axis_weights(x1, x2, bins, width)
+    return rows.unflatten(0, boxes.shape[:2]), columns.unflatten(0, boxes.shape[:2])
 
 
 def pool(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """One image's (C, H, W) features -> (R, C, P, P), channels last."""
-    channels, height, width = features.shape
-    regions, bins, _ = rows.shape
-    by_row = rows.to(features.dtype).reshape(-1, height) @ features.permute(1, 2, 0).reshape(height, -1)
-    columns = columns.to(features.dtype)[:, None].expand(-1, bins, -1, -1).reshape(-1, bins, width)
+    """(B, C, H, W) features -> (B * R, C, P, P), channels last."""
+    images, channels, height, width = features.shape
+    bins = rows.shape[2]
+    by_row = rows.to(features.dtype).flatten(1, 2) @ features.permute(0, 2, 3, 1).reshape(images, height, -1)
+    columns = columns.to(features.dtype)[:, :, None].expand(-1, -1, bins, -1, -1).reshape(-1, bins, width)
     pooled = torch.bmm(columns, by_row.view(-1, width, channels))
-    return pooled.view(regions, bins, bins, channels).permute(0, 3, 1, 2)
+    return pooled.view(-1, bins, bins, channels).permute(0, 3, 1, 2)

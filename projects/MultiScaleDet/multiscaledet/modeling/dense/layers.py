@@ -30,7 +30,8 @@ class ConvAtPoints(nn.Module):
         steps = torch.arange(-1, 2, device=x.device)
         offsets = (points - torch.cartesian_prod(steps, steps)).flatten(2).transpose(1, 2).unflatten(2, x.shape[2:])
         with torch.autocast(x.device.type, enabled=False):  # torchvision has no bf16 kernel
-            y = deform_conv2d(x.float(), offsets, self.weight, padding=(1, 1))
+            device = "cpu" if x.is_mps else x.device  # nor a gradient on Apple's GPU
+            y = deform_conv2d(*(t.to(device) for t in (x.float(), offsets, self.weight)), padding=(1, 1)).to(x.device)
         return y.relu().contiguous(memory_format=torch.channels_last)
 
 

@@ -45,10 +45,7 @@ class _ConvNorm(nn.Module):
         self.norm, self.relu = nn.BatchNorm2d(outputs), relu
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.norm.training:
-            return convolve(x, self.conv, self.norm, relu=self.relu)
-        x = self.norm(self.conv(x))
-        return x.relu_() if self.relu else x
+        return convolve(x, self.conv, self.norm, relu=self.relu)
 
 
 class HybridHead(nn.Module):

@@ -8,7 +8,8 @@ from timm.models import build_model_with_cfg, register_model
 from timm.models.cspnet import CspModelCfg, CspNet, CspStagesCfg, CspStemCfg
 from torch import Tensor, nn
 
-from ...ops.convolution import convolve
+from ...ops.convolution import can_fuse, convolve
+from ...ops.watching import is_hooked
 from ..trunk import Trunk
 
 logger = logging.getLogger(__name__)
@@ -41,7 +42,9 @@ class Unit(ConvNormAct):
 
     def forward(self, x: Tensor) -> Tensor:
         norm: Any = self.bn
-        return norm(self.conv(x)) if norm.training else norm.act(convolve(x, self.conv, norm))
+        if can_fuse(self.conv, norm) and not is_hooked(norm.drop):
+            return norm.act(convolve(x, self.conv, norm))
+        return norm(self.conv(x))
 
 
 def _can_fold(layer: Any) -> bool:

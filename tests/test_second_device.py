@@ -1,0 +1,31 @@
+"""What can be shown of the GPU path without a GPU. tests/test_gpu.py has the rest."""
+
+import pytest
+import torch
+
+from tests.families import EVERY_FAMILY, small_model
+from tests.helpers import labelled_image
+from tests.second_device import DEVICE, second_device
+
+BATCH = [labelled_image([[9, 9, 70, 60], [40, 30, 100, 90]], [0, 2]), labelled_image([], height=64)]
+
+
+def test_the_second_device_finds_strays_and_waits():
+    x = torch.ones(3, device=DEVICE)
+    with second_device() as calls:
+        with pytest.raises(AssertionError, match="on the CPU"):
+            x[torch.arange(2)]
+        x.sum().item(), x.tolist(), torch.tensor([1, 2], device=DEVICE), torch.ones(2).to(DEVICE, non_blocking=True)
+    assert len(calls.waits) == 3
+
+
+@pytest.mark.parametrize("family", EVERY_FAMILY)
+def test_losses_and_gradients_never_wait_and_detection_waits_once(family):
+    model = small_model(family).to(DEVICE)
+    with second_device() as calls:
+        torch.stack(list(model.train()(BATCH).values())).sum().backward()
+        assert calls.waits == []
+        with torch.no_grad():
+            assert len(model.eval()(BATCH)) == 2
+        assert calls.waits == ["a copy to the host"]
+    assert all(parameter.grad.is_meta for parameter in model.parameters() if parameter.requires_grad)
