@@ -10,6 +10,8 @@ from ..errors import InputError
 from ..ops.convolution import compute_dtype, forget_prepared
 from ..ops.nms import Suppression
 from .batches import Detections, Targets
+from .layers import Predictor
+from .trunk import TimmPart
 
 
 class BaseDetector(nn.Module):
@@ -45,6 +47,17 @@ class BaseDetector(nn.Module):
         The background is class `count`.
         """
         raise NotImplementedError
+
+    def pretrained_parameters(self) -> set[nn.Parameter]:
+        """Those that start from published weights, and so train at a lower rate."""
+        return self._parameters_in(TimmPart)
+
+    def output_parameters(self) -> set[nn.Parameter]:
+        """Those of the last layers, which give the scores and the boxes."""
+        return self._parameters_in(Predictor)
+
+    def _parameters_in(self, kind: type[nn.Module]) -> set[nn.Parameter]:
+        return {parameter for part in self.modules() if isinstance(part, kind) for parameter in part.parameters()}
 
     @property
     def device(self) -> torch.device:
