@@ -40,7 +40,7 @@ def test_a_trunk_that_trains_is_not_shared(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("row", ["msem_before_sum", "msem_bins"])
+@pytest.mark.parametrize("row", ["msem_after_sum", "msem_bins"])
 def test_a_reading_of_msem_starts_as_the_baseline_and_then_differs_from_ours(row):
     def loss(model):
         return sum(model([labelled_image([[10, 10, 70, 60]])]).values()).item()
@@ -49,7 +49,8 @@ def test_a_reading_of_msem_starts_as_the_baseline_and_then_differs_from_ours(row
     baseline, ours, other = (model_of(load_config(config, [f"trunk={TINY_TRUNK}"])) for config in configs)
     other.load_state_dict(baseline.state_dict(), strict=False)
     assert loss(other) == pytest.approx(loss(baseline))
-    other.load_state_dict(randomize(ours).state_dict(), strict=False)
+    state = {key.replace("backbone.sems", "neck.levels"): value for key, value in randomize(ours).state_dict().items()}
+    other.load_state_dict(state)
     assert loss(other) != pytest.approx(loss(ours))
 
 

@@ -2,6 +2,6 @@
 
 from benchmarks.readings._parts import BinnedMSEM
 
-from ...configs.cut_down.table1.msem import augmentation, data, model, optimizer, schedule, test, train
+from .msem_after_sum import augmentation, data, model, optimizer, schedule, test, train
 
 model.neck._target_ = BinnedMSEM

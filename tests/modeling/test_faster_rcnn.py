@@ -6,8 +6,9 @@ from multiscaledet import load_config
 from multiscaledet.config import plain
 from multiscaledet.engine.resuming import differences
 from multiscaledet.modeling.batches import Detections, Targets
+from multiscaledet.modeling.dense import labels
 from multiscaledet.modeling.parts import describe
-from multiscaledet.modeling.rcnn.matching import BoxLoss, match, sample
+from multiscaledet.modeling.rcnn.matching import BoxLoss, sample
 from multiscaledet.modeling.rcnn.region_features import Res5, VGGClassifier, region_features
 from multiscaledet.modeling.rcnn.roi_heads import Regions, hardest
 from multiscaledet.modeling.trunk import Trunk
@@ -99,13 +100,16 @@ def test_ohem_with_diou_takes_a_false_alarm_before_a_loose_positive():
     assert heads.choose(None, regions).gt_classes.tolist() == [[1]]  # a loss of 1.31, against 0.02 + 0.42
 
 
-def test_matching_over_many_objects():
+@pytest.mark.parametrize("pairs_at_once", [1, 10**6])
+def test_matching_over_many_objects(pairs_at_once, monkeypatch):
+    monkeypatch.setattr(labels, "_PAIRS_AT_ONCE", pairs_at_once)
     generator = torch.Generator().manual_seed(0)
     boxes, gt_boxes = random_boxes(generator, 1, 300), random_boxes(generator, 1, 150)
-    overlap, objects, favourite = match(boxes, gt_boxes)
+    overlap, objects, best_for = labels.match(boxes, Targets(gt_boxes, torch.zeros(1, 150)))
     pairwise = ops.box_iou(gt_boxes[0], boxes[0])
     torch.testing.assert_close((overlap[0], objects[0]), tuple(pairwise.max(0)))
-    assert set(favourite[0].nonzero()[:, 0].tolist()) == set(pairwise.argmax(1).tolist())
+    last_object = {box: index for index, box in enumerate(pairwise.argmax(1).tolist())}
+    assert best_for[0].tolist() == [last_object.get(box, -1) for box in range(300)]
 
 
 @pytest.mark.parametrize(

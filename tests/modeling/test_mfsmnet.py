@@ -10,7 +10,8 @@ from multiscaledet.modeling.batches import Targets
 from multiscaledet.modeling.dense.anchors import Grid
 from multiscaledet.modeling.dense.assigners import ASM, anchor_quality
 from multiscaledet.modeling.dense.losses import focal_loss
-from multiscaledet.modeling.dense.msem import SEM
+from multiscaledet.modeling.dense.msem import MSEM, SEM
+from multiscaledet.modeling.dense.pyramid import adopt_msem_placement
 from tests.helpers import TINY_TRUNK, labelled_image, model_of, random_boxes, randomize
 
 
@@ -41,12 +42,7 @@ def test_sem_is_equation_4(with_gradients):
 
 
 def test_msem_before_the_sum():
-    overrides = ["model.neck=null", "model.backbone.msem=true"]
-    with torch.device("meta"):
-        whole = model_of(load_config("mfsmnet/table1/ours.py", overrides))
-    assert sum(p.numel() for p in whole.parameters() if p.requires_grad) / 1e6 == pytest.approx(32.90, abs=0.006)
-
-    small = [*overrides, f"trunk={TINY_TRUNK}", "model.backbone.channels=16"]
+    small = [f"trunk={TINY_TRUNK}", "model.backbone.channels=16"]
     fpn = randomize(model_of(load_config("mfsmnet/table1/ours.py", small))).backbone
     images = torch.randn(1, 3, 128, 160)
     c3, c4, c5 = (fpn.sems[i](fpn.lateral[i](x)) for i, x in enumerate(fpn.trunk(images).values()))
@@ -56,6 +52,26 @@ def test_msem_before_the_sum():
     p6 = fpn.extra[0](p5)
     expected = [p3, p4, p5, fpn.sems[3](p6), fpn.sems[4](fpn.extra[1](p6))]
     torch.testing.assert_close(list(fpn(images).values()), expected)
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["quickstart.py", "cut_down/table1/ours.py", *(f"mfsmnet/table{number}/ours.py" for number in (1, 2, 3))],
+)
+def test_every_mfsmnet_config_has_msem_before_the_sum(config):
+    model = load_config(config).model
+    assert (model.backbone.msem, model.neck) == (True, None)
+
+
+def test_weights_with_msem_after_the_sum_keep_it_there():
+    small = [f"trunk={TINY_TRUNK}", "model.backbone.channels=16"]
+    after, model = (model_of(load_config(f"mfsmnet/table1/{row}.py", small)) for row in ("asm", "ours"))
+    after.neck = MSEM(channels=16)
+    state = randomize(after).state_dict()
+    adopt_msem_placement(model, state)
+    model.load_state_dict(state)
+    batch = [labelled_image([[10, 10, 70, 60]])]
+    torch.testing.assert_close(model(batch), after(batch))
 
 
 def test_anchor_quality_by_hand():
@@ -121,7 +137,7 @@ def test_each_switch_changes_what_it_names():
     models = {
         row: model_of(load_config(f"mfsmnet/table1/{row}.py", small)) for row in ("baseline", "msem", "asm", "ours")
     }
-    assert {row: (model.neck is not None, isinstance(model.assigner, ASM)) for row, model in models.items()} == {
+    assert {row: (bool(model.backbone.sems), isinstance(model.assigner, ASM)) for row, model in models.items()} == {
         "baseline": (False, False),
         "msem": (True, False),
         "asm": (False, True),
@@ -133,5 +149,5 @@ def test_each_switch_changes_what_it_names():
     losses = {row: sum(model(batch).values()).item() for row, model in models.items()}
     assert losses["msem"] == pytest.approx(losses["baseline"])  # it starts as the identity
     assert losses["asm"] != pytest.approx(losses["baseline"])
-    randomize(models["msem"].neck)
+    randomize(models["msem"].backbone.sems)
     assert sum(models["msem"](batch).values()).item() != pytest.approx(losses["baseline"])

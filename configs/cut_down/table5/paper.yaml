@@ -2,6 +2,7 @@
 title: "Improved Faster R-CNN, Table 5, cut down"
 setting: ""
 columns: [AP, AP50, APs, APm, APl, F1, LAMR]
+baseline: resnet
 rows:
   vgg16:
   resnet:

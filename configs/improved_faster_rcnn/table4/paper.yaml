@@ -2,6 +2,7 @@
 title: "Improved Faster R-CNN, Table 4: other detectors"
 setting: the 1,500 test images of its split A, which it drew from VOC2007 after augmenting, after 100 epochs, on unnamed hardware
 columns: [AP50, F1, LAMR, seconds]
+baseline: faster_rcnn
 rows:
   retinanet:    [75.6, 58.5, 29.2, 0.155]
   faster_rcnn:  [72.7, 55.3, 31.4, 0.147]

@@ -2,6 +2,7 @@
 title: "Improved Faster R-CNN, Table 5: ablation"
 setting: the 1,500 test images of its split A, which it drew from VOC2007 after augmenting, after 100 epochs
 columns: [AP50, F1, LAMR]
+baseline: resnet101
 rows:
   vgg16:     [72.7, 55.3, 31.4]
   resnet101: [74.9, 57.2, 29.5]

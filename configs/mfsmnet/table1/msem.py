@@ -1,7 +1,6 @@
 """The baseline with MSEM."""
 
-from ...common.mfsmnet import msem as _msem
 from .baseline import augmentation, data, model, optimizer, schedule, test, train
 
-model.neck = _msem
+model.backbone.msem = True
 train.output_dir = "output/mfsmnet/table1/msem"

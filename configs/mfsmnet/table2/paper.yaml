@@ -2,6 +2,7 @@
 title: "MFSMNet, Table 2: VOC 07+12"
 setting: VOC2007 test, after 12 epochs of VOC 07+12
 columns: [AP50, AP50 aeroplane, AP50 bicycle, AP50 bird, AP50 boat, AP50 bottle, AP50 bus, AP50 car, AP50 cat, AP50 chair, AP50 cow, AP50 diningtable, AP50 dog, AP50 horse, AP50 motorbike, AP50 person, AP50 pottedplant, AP50 sheep, AP50 sofa, AP50 train, AP50 tvmonitor]
+baseline: atss
 rows:
   retinanet:   [79.13, 87.2, 86.2, 78.1, 66.4, 71.0, 84.7, 87.7, 88.4, 62.9, 85.2, 72.6, 85.8, 85.7, 82.7, 84.1, 53.4, 82.9, 77.0, 82.9, 77.7]
   fsaf:        [76.31, 79.3, 79.3, 76.0, 65.1, 67.6, 83.1, 86.7, 87.1, 59.8, 83.2, 69.5, 85.3, 85.1, 81.9, 84.4, 48.2, 76.3, 71.6, 82.8, 74.0]

@@ -2,6 +2,7 @@
 title: "MFSMNet, Table 3: COCO"
 setting: COCO 2017 val, after 12 epochs, on one RTX 3090
 columns: [AP, AP50, AP75, APs, APm, APl, parameters, FPS]
+baseline: atss
 rows:
   retinanet:   [36.2, 55.1, 38.7, 20.4, 39.8, 46.8, 37.7, 25.5]
   fsaf:        [37.0, 56.2, 39.4, 20.3, 40.1, 47.8, 35.3, 28.3]

@@ -1,6 +1,7 @@
 """Stable names for the parts of a model.
 
-A checkpoint describes its model with these names, so loading one can call nothing else, and modules may move.
+A checkpoint describes its model with these names. Loading one can therefore call nothing else, and it still works
+after a class has moved to another module.
 """
 
 from collections.abc import Callable
@@ -69,7 +70,11 @@ _PARTS: dict[str, Callable[..., Any]] = {
 
 
 def register_part(name: str, part: Callable[..., Any]) -> None:
-    """Let configs and checkpoints use a class or function of your own. Call it before training and before loading."""
+    """Let configs and checkpoints use a class or function of your own. Call it before training and before loading.
+
+    Example:
+        register_part("channel_gate", ChannelGate)
+    """
     if _path(_PARTS.get(name, part)) != _path(part):
         raise InputError(f"the part name {name!r} is taken by {_path(_PARTS[name])}")
     _PARTS[name] = part
@@ -99,7 +104,7 @@ def describe(model: DictConfig) -> dict[str, Any]:
 
 
 def build(description: Any) -> Any:
-    """Make what `describe` described."""
+    """Build the model or part that `describe` described."""
     if isinstance(description, list):
         return [build(item) for item in description]
     if not isinstance(description, dict):
@@ -109,7 +114,10 @@ def build(description: Any) -> Any:
         return arguments
     name = str(description["part"])
     if name not in _PARTS:
-        raise InputError(f"unknown model part {name!r}; if it is your own, call multiscaledet.register_part first")
+        raise InputError(
+            f"unknown model part {name!r}; if it is your own, call multiscaledet.register_part first, "
+            "or give the command --import my_parts.py"
+        )
     try:
         return _PARTS[name](**arguments)
     except InputError:

@@ -11,7 +11,10 @@ from ..layers import Conv, ConvNormReLU
 
 
 class SEM(nn.Module):
-    """F + conv1x1(concat(D + P, D, P)), with D a depthwise-separable convolution of F and P its pyramid pooling."""
+    """Enhances one feature map F: F + conv1x1(concat(D + P, D, P)).
+
+    D is a depthwise-separable convolution of F, and P is its spatial pyramid pooling.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -31,7 +34,11 @@ class SEM(nn.Module):
 
 
 class MSEM(nn.Module):
-    """One SEM on each pyramid level."""
+    """A neck with one SEM on each finished pyramid level.
+
+    It serves checkpoints that were trained with it, and pyramids whose sum cannot be reached. MFSMNet's configs use
+    `FeaturePyramid(msem=True)`, which puts the SEMs before the sum.
+    """
 
     def __init__(self, *, channels: int = 256, levels: int = 5) -> None:
         super().__init__()

@@ -1,4 +1,6 @@
-"""The feature pyramid, P3 to P7."""
+"""The feature pyramid (FPN), with MSEM before its top-down sum."""
+
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from detectron2.layers import ShapeSpec
@@ -9,14 +11,35 @@ from torch.nn import functional as F
 from ...ops.convolution import convolve
 from ..layers import Conv
 from ..trunk import Trunk
-from .msem import SEM
+from .msem import MSEM, SEM
+
+
+def top_down(
+    maps: Sequence[Tensor], laterals: Iterable[nn.Module], sems: Iterable[nn.Module] = (), *, average: bool = False
+) -> list[Tensor]:
+    """FPN's top-down path: each feature map passes its lateral layer and its SEM, and the level above is added.
+
+    The arguments and the result run from the finest level to the coarsest. `average` halves each sum.
+    """
+    enhancers = list(sems)
+    sums: list[Tensor] = []
+    for level, (x, lateral) in reversed(list(enumerate(zip(maps, laterals, strict=True)))):
+        above = F.interpolate(sums[0], scale_factor=2.0) if sums else None
+        if not enhancers and isinstance(lateral, nn.Conv2d) and getattr(lateral, "norm", None) is None:
+            x = convolve(x, lateral, shortcut=above, spend_shortcut=True)  # the sum is part of the convolution
+        else:
+            x = enhancers[level](lateral(x)) if enhancers else lateral(x)
+            x = x if above is None else x + above
+        sums.insert(0, x / 2 if average and sums else x)
+    return sums
 
 
 class FeaturePyramid(Backbone):
-    """FPN's top-down sum and smoothing, then `extra_levels` strided convolutions.
+    """FPN on a timm backbone (`trunk`), followed by `extra_levels` strided convolutions.
 
-    These start from the top level, or with `extra_from_trunk` from the trunk's last map. `extra_relu` goes between.
-    With `msem`, each level gets an SEM: the trunk's before they are summed, where an MSEM neck would come after.
+    The extra levels start from the pyramid's top level, or with `extra_from_trunk` from the backbone's last feature
+    map. `extra_relu` puts a ReLU between them. With `msem`, every level gets an SEM, and the backbone's levels get
+    theirs before they are summed and smoothed (MFSMNet's Equations 2 and 3).
     """
 
     def __init__(
@@ -54,21 +77,10 @@ class FeaturePyramid(Backbone):
     def output_shape(self) -> dict[str, ShapeSpec]:
         return self.shapes
 
-    def _merge(self, level: int, x: Tensor, above: Tensor | None) -> Tensor:
-        """A trunk's map at the pyramid's width, plus the enlarged level above."""
-        if not self.sems:
-            return convolve(x, self.lateral[level], shortcut=above)
-        x = self.sems[level](self.lateral[level](x))
-        return x if above is None else x + above
-
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        levels: list[Tensor] = []
-        above = None
         maps = list(self.trunk(images).values())
-        for level, x in reversed(list(enumerate(maps))):
-            above = self._merge(level, x, None if above is None else F.interpolate(above, scale_factor=2.0))
-            if level < len(self.smooth):
-                levels.insert(0, self.smooth[level](above))
+        sums = top_down(maps, self.lateral, self.sems)
+        levels = [smooth(x) for smooth, x in zip(self.smooth, sums, strict=False)]  # FinestLevel smooths only one
         x = maps[-1] if self.extra_from_trunk else levels[-1]
         for index, conv in enumerate(self.extra):
             x = conv(x.relu() if index and self.extra_relu else x)
@@ -77,9 +89,24 @@ class FeaturePyramid(Backbone):
 
 
 class FinestLevel(FeaturePyramid):
-    """One map, for a single-level detector: the trunk's finest with the coarser ones summed in."""
+    """The pyramid's finest level alone, for a detector that works on one feature map."""
 
     def __init__(self, *, trunk: Trunk, channels: int = 256) -> None:
         super().__init__(trunk=trunk, channels=channels, extra_levels=0)
         del self.smooth[1:]  # they would get no gradient, which DDP would wait for
         self.shapes = dict(list(self.shapes.items())[:1])
+
+
+def adopt_msem_placement(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Move `model`'s SEMs after the pyramid if that is where the weights in `state` were trained to be."""
+    pyramid = getattr(model, "backbone", None)
+    if not (isinstance(pyramid, FeaturePyramid) and pyramid.sems and getattr(model, "neck", None) is None):
+        return
+    stored = state.get("neck.levels.0.fuse.weight")
+    if (
+        stored is not None
+        and len(stored) == pyramid.lateral[0].out_channels
+        and "backbone.sems.0.fuse.weight" not in state
+    ):
+        model.neck = neck = MSEM(levels=0)
+        neck.levels, pyramid.sems = pyramid.sems, nn.ModuleList()

@@ -20,7 +20,7 @@ _MAX_CANDIDATES = 8192
 
 
 class PyramidRCNN(BaseDetector):
-    """Mask R-CNN or Cascade R-CNN, as its `roi_heads` are. Outside the trunk, its tensors have Detectron2's names."""
+    """Mask or Cascade R-CNN, depending on `roi_heads`. Outside the backbone, its tensors have Detectron2's names."""
 
     def __init__(
         self,

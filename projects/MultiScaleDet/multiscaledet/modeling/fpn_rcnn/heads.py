@@ -1,4 +1,4 @@
-"""Detectron2's ROI heads with its model zoo's settings. R: regions an image, C: classes."""
+"""Detectron2's ROI heads with its model zoo's settings. R: regions per image, C: classes."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
+from ..stock.roi_heads import cascade_predictions
 from .pooling import Pooler
 from .pyramid import STRIDES
 
@@ -136,10 +137,4 @@ class CascadeHeads(CascadeROIHeads):
 
     def predict(self, features: dict[str, Tensor], proposals: list[Instances]) -> tuple[list[Tensor], list[Tensor]]:
         """Each image's (R, 4) boxes from the last stage, and (R, C + 1) probabilities averaged over the stages."""
-        stages = []
-        for stage, predictor in enumerate(self.box_predictor):
-            outputs = self._run_stage([features[level] for level in _LEVELS], proposals, stage)
-            stages.append(predictor.predict_probs(outputs, proposals))
-            boxes = predictor.predict_boxes(outputs, proposals)
-            proposals = self._create_proposals_from_boxes(boxes, [image.image_size for image in proposals])
-        return boxes, [torch.stack(image).mean(0) for image in zip(*stages, strict=True)]
+        return cascade_predictions(self, features, proposals)

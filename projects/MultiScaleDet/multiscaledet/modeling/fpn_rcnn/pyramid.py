@@ -2,7 +2,6 @@
 
 import warnings
 
-import torch
 from detectron2.modeling.anchor_generator import DefaultAnchorGenerator
 from detectron2.modeling.backbone.fpn import FPN, LastLevelMaxPool
 from detectron2.modeling.box_regression import Box2BoxTransform
@@ -10,13 +9,11 @@ from detectron2.modeling.matcher import Matcher
 from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
-from torch.nn import functional as F
 
-from ...ops.boxes import clip, decode, take
 from ...ops.convolution import convolve
-from ...ops.nms import EMPTY, Suppression
-from ..batches import Detections
-from ..rcnn.rpn import ProposalHead
+from ...ops.nms import Suppression
+from ..dense.pyramid import top_down
+from ..stock.rpn import ImprovedRPNHead, suppressed_proposals
 from ..trunk import Trunk
 
 STRIDES = {"p2": 4, "p3": 8, "p4": 16, "p5": 32, "p6": 64}
@@ -25,24 +22,21 @@ warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # f
 
 
 class RegionPyramid(FPN):
-    """`trunk` gives strides 4 to 32, and is kept as `bottom_up`."""
+    """FPN under Detectron2's tensor names. The backbone (`trunk`) gives strides 4 to 32, and is kept as `bottom_up`."""
 
     def __init__(self, *, trunk: Trunk, channels: int = 256) -> None:
         super().__init__(trunk, list(trunk.output_shape()), channels, top_block=LastLevelMaxPool())
         self.pixel_mean, self.pixel_std = trunk.pixel_mean, trunk.pixel_std
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        top_down = reversed(self.bottom_up(images).values())
-        sums: list[Tensor] = []
-        for x, conv in zip(top_down, self.lateral_convs, strict=True):
-            above = F.interpolate(sums[-1], scale_factor=2.0) if sums else None
-            sums.append(convolve(x, conv, shortcut=above, spend_shortcut=True))
-        levels = list(map(convolve, sums, self.output_convs))[::-1]
+        # Detectron2 lists its convolutions from the coarsest level down.
+        sums = top_down(list(self.bottom_up(images).values()), self.lateral_convs[::-1])
+        levels = list(map(convolve, sums, self.output_convs[::-1]))
         return dict(zip(STRIDES, levels + self.top_block(levels[-1]), strict=True))
 
 
 class PyramidProposals(RPN):
-    """The settings of Detectron2's Base-RCNN-FPN. `pre_nms` (a level) and `post_nms` are for training and test."""
+    """The settings of Detectron2's Base-RCNN-FPN. `pre_nms` (per level) and `post_nms` are for training and test."""
 
     def __init__(
         self, *, channels: int = 256, pre_nms: tuple[int, int] = (2000, 1000), post_nms: tuple[int, int] = (1000, 1000)
@@ -50,7 +44,7 @@ class PyramidProposals(RPN):
         strides, ratios = list(STRIDES.values()), [0.5, 1.0, 2.0]
         super().__init__(
             in_features=list(STRIDES),
-            head=ProposalHead(in_channels=channels, channels=channels, num_anchors=len(ratios)),
+            head=ImprovedRPNHead(in_channels=channels, channels=channels, num_anchors=len(ratios)),
             anchor_generator=DefaultAnchorGenerator(
                 sizes=[[8 * stride] for stride in strides], aspect_ratios=ratios, strides=strides, offset=0.0
             ),
@@ -62,20 +56,9 @@ class PyramidProposals(RPN):
             post_nms_topk=post_nms,
         )
 
-    @torch.no_grad()
     def predict_proposals(
         self, anchors: list[Boxes], logits: list[Tensor], deltas: list[Tensor], image_sizes: list[tuple[int, int]]
     ) -> list[Instances]:
         """Detectron2's proposals, but only the best anchors are decoded, and suppression stops when it has enough."""
-        sizes = torch.tensor(image_sizes, device=logits[0].device)
-        levels = []
-        for level, (level_anchors, level_logits, level_deltas) in enumerate(zip(anchors, logits, deltas, strict=True)):
-            best, indices = level_logits.topk(min(self.pre_nms_topk[self.training], len(level_anchors)))
-            boxes = decode(take(level_deltas, indices), level_anchors.tensor[indices], (1.0, 1.0))
-            levels.append(Detections(clip(boxes, sizes), best.sigmoid(), torch.full_like(indices, level)))
         nms = Suppression("hard", self.nms_thresh, self.post_nms_topk[self.training], min_score=0.0)
-        kept = Detections.concatenate(levels).suppress(nms)
-        return [
-            Instances(size, proposal_boxes=Boxes(boxes), objectness_logits=scores.logit())[scores != EMPTY]
-            for size, boxes, scores in zip(image_sizes, kept.boxes, kept.scores, strict=True)
-        ]
+        return suppressed_proposals(self, nms, anchors, logits, deltas, image_sizes)

@@ -12,7 +12,7 @@ from .rpn import ProposalNetwork
 
 
 class FasterRCNN(BaseDetector):
-    """Faster R-CNN on one stride-16 map (C4). The paper's switches are settings of its parts."""
+    """Faster R-CNN on one stride-16 feature map (C4). The paper's improvements are settings of its parts."""
 
     def __init__(
         self,
@@ -29,13 +29,13 @@ class FasterRCNN(BaseDetector):
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:
         (x,) = self.backbone(images).values()
-        proposals, losses = self.proposal_generator.propose(x, sizes, targets)
-        return losses | self.roi_heads.losses(x, proposals, targets)
+        proposals, losses = self.proposal_generator(x, sizes, targets)
+        return losses | self.roi_heads(x, proposals, sizes, targets)
 
     def candidates(self, images: Tensor, sizes: Tensor) -> Detections:
         (x,) = self.backbone(images).values()
-        proposals, _ = self.proposal_generator.propose(x, sizes)
-        return self.roi_heads.candidates(x, proposals, sizes)
+        proposals, _ = self.proposal_generator(x, sizes)
+        return self.roi_heads(x, proposals, sizes)
 
     def class_parameters(self, count: int) -> dict[str, Tensor]:
         rows = {"cls_score": torch.arange(count + 1), "bbox_pred": torch.arange(4 * count) // 4}

@@ -1,16 +1,16 @@
-"""The second stage, with random sampling or OHEM. B: images, R: regions an image, C: classes."""
+"""The second stage, with random sampling or OHEM. B: images, R: regions per image, C: classes."""
 
 from typing import Any, NamedTuple
 
 import torch
-from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...ops.boxes import clip, decode, take
 from ...ops.nms import EMPTY, Suppression
-from ..batches import Detections, Targets, pad_stack
-from .matching import BoxLoss, match, sample
+from ..batches import Detections, Targets
+from ..dense.labels import match
+from .matching import BoxLoss, sample
 from .region_features import region_features
 
 _MAX_CANDIDATES = 8192
@@ -26,8 +26,18 @@ class Regions(NamedTuple):
         return Regions(*(take(field, indices) for field in self))._replace(present=filled)
 
 
+def region_losses(logits: Tensor, deltas: Tensor, regions: Regions, box_loss: BoxLoss) -> tuple[Tensor, Tensor]:
+    """Each region's class loss and box loss, (B, R), from (B, R, C + 1) logits and (B, R, C or 1, 4) deltas."""
+    class_losses = F.cross_entropy(logits.flatten(0, 1), regions.gt_classes.flatten(), reduction="none")
+    own_class = regions.gt_classes.clamp(max=deltas.shape[2] - 1)
+    own_deltas = deltas.gather(2, own_class[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
+    positive = regions.present & (regions.gt_classes < logits.shape[2] - 1)
+    box_losses = box_loss(own_deltas, regions.boxes, regions.gt_boxes, positive)
+    return class_losses.view_as(box_losses) * regions.present, box_losses
+
+
 def hardest(boxes: Tensor, losses: Tensor, count: int, iou_threshold: float = 0.7) -> tuple[Tensor, Tensor]:
-    """OHEM's choice: the `count` highest losses after dropping near copies, as indices and which slots are filled."""
+    """OHEM: the `count` highest losses left after NMS by loss, as (B, count) indices and which slots are filled."""
     indices, kept = Suppression("hard", iou_threshold, count, min_score=0)(boxes, losses)
     return indices, kept != EMPTY
 
@@ -36,7 +46,7 @@ class RegionHeads(nn.Module):
     """Classifies and refines proposals, training on `regions_per_image` of them.
 
     They are drawn at random, or with `ohem` they are the hardest of the best `ohem_pool` proposals and the true boxes.
-    `features` turns regions into vectors; by default that is the last stage of `trunk`.
+    `features` turns regions into vectors; by default that is the last stage of the backbone named `trunk`.
     """
 
     def __init__(
@@ -79,19 +89,12 @@ class RegionHeads(nn.Module):
         pool = self.ohem_pool if self.ohem else None
         boxes = torch.cat([proposals.boxes[:, :pool], targets.boxes], dim=1)
         present = torch.cat([proposals.scores[:, :pool] != EMPTY, targets.present], dim=1)
-        overlap, objects, _ = match(boxes, targets.boxes)
+        overlap, objects, _ = match(boxes, targets)
         gt_classes = take(targets.classes, objects).where(overlap >= 0.5, self.num_classes)
         return Regions(boxes, take(targets.boxes, objects), gt_classes, present)
 
     def region_losses(self, x: Tensor, regions: Regions) -> tuple[Tensor, Tensor]:
-        """The class loss and the box loss of each region, (B, R)."""
-        logits, deltas = self.predict(x, regions.boxes)
-        class_loss = F.cross_entropy(logits.flatten(0, 1), regions.gt_classes.flatten(), reduction="none")
-        own_class = regions.gt_classes.clamp(max=self.num_classes - 1)
-        own_deltas = deltas.gather(2, own_class[..., None, None].expand(-1, -1, 1, 4))[:, :, 0]
-        positive = regions.present & (regions.gt_classes < self.num_classes)
-        box_loss = self.box_loss(own_deltas, regions.boxes, regions.gt_boxes, positive)
-        return class_loss.view_as(box_loss) * regions.present, box_loss
+        return region_losses(*self.predict(x, regions.boxes), regions, self.box_loss)
 
     @torch.no_grad()
     def choose(self, x: Tensor, regions: Regions) -> Regions:
@@ -109,30 +112,17 @@ class RegionHeads(nn.Module):
         count = regions.present.sum().clamp(min=1)
         return {"loss_cls": class_loss.sum() / count, "loss_box": self.box_weight * box_loss.sum() / count}
 
+    def forward(self, x: Tensor, proposals: Detections, sizes: Tensor, targets: Targets | None = None) -> Any:
+        """The losses if there are `targets`, and otherwise the candidates for NMS."""
+        return self.candidates(x, proposals, sizes) if targets is None else self.losses(x, proposals, targets)
+
     def candidates(self, x: Tensor, proposals: Detections, sizes: Tensor) -> Detections:
+        """The (B, N) best pairs of a proposal and a class, with refined boxes, before NMS."""
         logits, deltas = self.predict(x, proposals.boxes)
         scores = logits.softmax(2)[..., :-1]
-        scores = scores.where((scores > self.score_threshold) & (proposals.scores != EMPTY)[..., None], EMPTY).flatten(
-            1
-        )
+        likely = (scores > self.score_threshold) & (proposals.scores != EMPTY)[..., None]
+        scores = scores.where(likely, EMPTY).flatten(1)
         scores, slots = scores.topk(torch.sym_min(_MAX_CANDIDATES, scores.shape[1]))
         references = take(proposals.boxes, slots // self.num_classes)
         boxes = decode(take(deltas.flatten(1, 2), slots), references, self.box_loss.delta_weights)
         return Detections(clip(boxes, sizes), scores, slots % self.num_classes)
-
-    def forward(
-        self,
-        images: ImageList,
-        features: dict[str, Tensor],
-        proposals: list[Instances],
-        targets: list[Instances] | None = None,
-    ) -> tuple[list[Instances], dict[str, Any]]:
-        """As Detectron2's `GeneralizedRCNN` calls ROI heads."""
-        (x,) = features.values()
-        scores = pad_stack([image.objectness_logits.sigmoid() for image in proposals], EMPTY)
-        boxes = pad_stack([image.proposal_boxes.tensor for image in proposals], 0)
-        padded = Detections(boxes, scores, torch.zeros_like(scores, dtype=torch.long))
-        if targets is not None:
-            return proposals, self.losses(x, padded, Targets.from_instances(targets, x.device))
-        detections = self.candidates(x, padded, torch.tensor(images.image_sizes, device=x.device)).suppress(self.nms)
-        return detections.to_instances(images.image_sizes, images.image_sizes), {}

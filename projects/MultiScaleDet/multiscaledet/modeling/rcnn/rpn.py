@@ -1,26 +1,25 @@
-"""The region proposal network on one stride-16 map. B: images, A: anchors, R: proposals an image."""
+"""The region proposal network on one stride-16 feature map. B: images, H and W: the map's size."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ...ops.boxes import clip, decode, take
 from ...ops.convolution import convolve
-from ...ops.nms import EMPTY, Suppression
+from ...ops.nms import Suppression
 from ..batches import Detections, Targets
 from ..dense.anchors import cell_points
+from ..dense.labels import match
 from ..layers import Conv, Predictor
-from .matching import BoxLoss, match, sample
+from .matching import BoxLoss, sample
 
 STRIDE = 16
 
 
 class ProposalHead(nn.Module):
-    """One 3x3 convolution, then an objectness and four deltas for each anchor of a cell."""
+    """One 3x3 convolution, then an objectness and four deltas for each anchor of a location."""
 
     def __init__(self, *, in_channels: int, channels: int, num_anchors: int) -> None:
         super().__init__()
@@ -30,19 +29,17 @@ class ProposalHead(nn.Module):
         self.objectness_logits = Predictor(channels, num_anchors, 1)
         self.anchor_deltas = Predictor(channels, 4 * num_anchors, 1)
 
-    def predict(self, x: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """(B, H * W, anchors) logits and (B, H * W, 4 * anchors) deltas."""
         x = convolve(x, self.conv, relu=True)
         return self.objectness_logits(x), self.anchor_deltas(x)
 
-    def forward(self, features: Sequence[Tensor]) -> tuple[list[Tensor], ...]:
-        """As Detectron2's RPN calls a head: lists of (B, channels, H, W) logits and deltas."""
-        levels = [[y.transpose(1, 2).unflatten(2, x.shape[2:]) for y in self.predict(x)] for x in features]
-        return tuple(map(list, zip(*levels, strict=True)))
-
 
 class ProposalNetwork(nn.Module):
-    """Anchors of each size and ratio at every cell; the best `pre_nms` of them (training, test) go to suppression."""
+    """Scores and refines anchors of each size and aspect ratio at every location.
+
+    The best `pre_nms` of them (in training, at test time) go through `train_nms` or `test_nms`.
+    """
 
     cell_anchors: Tensor
 
@@ -68,12 +65,12 @@ class ProposalNetwork(nn.Module):
         self.pre_nms = tuple(pre_nms)
         self.anchors_per_image = anchors_per_image
 
-    def propose(self, x: Tensor, sizes: Tensor, targets: Targets | None = None) -> tuple[Detections, dict[str, Tensor]]:
-        """Proposals, best first; with `targets`, those for training and the losses."""
+    def forward(self, x: Tensor, sizes: Tensor, targets: Targets | None = None) -> tuple[Detections, dict[str, Tensor]]:
+        """The proposals, best first, and the losses. Without `targets` these are the test-time proposals."""
         anchors = (
             cell_points(x.shape[2], x.shape[3], STRIDE, x.device).repeat(1, 2)[:, None] + self.cell_anchors
         ).flatten(0, 1)
-        logits, deltas = self.rpn_head.predict(x)
+        logits, deltas = self.rpn_head(x)
         logits, deltas = logits.flatten(1), deltas.reshape(x.shape[0], -1, 4)
         limit, nms = (self.pre_nms[1], self.test_nms) if targets is None else (self.pre_nms[0], self.train_nms)
         best, indices = logits.detach().topk(torch.sym_min(limit, anchors.shape[0]))
@@ -83,8 +80,8 @@ class ProposalNetwork(nn.Module):
         return proposals, {} if targets is None else self.losses(anchors, logits, deltas, targets)
 
     def losses(self, anchors: Tensor, logits: Tensor, deltas: Tensor, targets: Targets) -> dict[str, Tensor]:
-        overlap, objects, favourite = match(anchors[None], targets.boxes)
-        positive = (overlap >= 0.7) | favourite
+        overlap, objects, best_for = match(anchors[None], targets)
+        positive = (overlap >= 0.7) | (best_for >= 0)
         indices, filled = sample(positive, (overlap < 0.3) & ~positive, self.anchors_per_image, 0.5)
         positive = take(positive, indices) & filled
         class_loss = F.binary_cross_entropy_with_logits(take(logits, indices), positive.float(), reduction="none")
@@ -92,15 +89,3 @@ class ProposalNetwork(nn.Module):
         box_loss = self.box_loss(take(deltas, indices), anchors[indices], gt_boxes, positive)
         count = self.anchors_per_image * len(logits)
         return {"loss_rpn_cls": (class_loss * filled).sum() / count, "loss_rpn_loc": box_loss.sum() / count}
-
-    def forward(
-        self, images: ImageList, features: dict[str, Tensor], gt_instances: list[Instances] | None = None
-    ) -> tuple[list[Instances], dict[str, Any]]:
-        """As Detectron2's `GeneralizedRCNN` calls a proposal generator."""
-        (x,) = features.values()
-        targets = None if gt_instances is None else Targets.from_instances(gt_instances, x.device)
-        proposals, losses = self.propose(x, torch.tensor(images.image_sizes, device=x.device), targets)
-        return [
-            Instances(size, proposal_boxes=Boxes(boxes), objectness_logits=scores.logit(1e-7))[scores != EMPTY]
-            for size, boxes, scores in zip(images.image_sizes, proposals.boxes, proposals.scores, strict=True)
-        ], losses

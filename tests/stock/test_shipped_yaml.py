@@ -91,10 +91,11 @@ def test_parts_mix_with_detectron2s(rpn):
         "MODEL.TRUNK.NAME",
         TINY_TRUNK,
     ]
-    options += ["MODEL.RPN.BBOX_REG_LOSS_TYPE", "smooth_l1", "MODEL.ROI_HEADS.NUM_CLASSES", 2]
+    options += ["MODEL.ROI_HEADS.NUM_CLASSES", 2, "MODEL.RPN.SOFT_NMS.TEST", rpn == "ImprovedRPN"]
+    options += ["MODEL.ROI_BOX_HEAD.NAME", "FastRCNNConvFCHead", "MODEL.ROI_BOX_HEAD.NUM_FC", 1]
     model, batch = build_model(yaml_config("improved_faster_rcnn", *options)), [labelled_image([[10, 10, 90, 80]])]
     with EventStorage():
         losses = model(batch)
-    assert set(losses) == {"loss_cls", "loss_box", "loss_rpn_cls", "loss_rpn_loc"}
+    assert set(losses) == {"loss_cls", "loss_box_reg", "loss_rpn_cls", "loss_rpn_loc"}
     assert all(loss.isfinite() for loss in losses.values())
     assert len(model.eval()(batch)[0]["instances"]) > 0
