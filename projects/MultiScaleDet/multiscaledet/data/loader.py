@@ -12,7 +12,6 @@ import torch
 from detectron2.structures import BitMasks, Boxes, Instances
 from numpy.random import Generator, default_rng
 
-from ..config import load_config, plain, shipped_configs
 from ..errors import InputError
 from .augmentation import Augmentation, Sample
 from .images import read_image
@@ -143,9 +142,8 @@ def load_batches(
 
 def sample_images(records: Records, count: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Images as the recommended recipe trains on them, with their boxes and classes."""
-    batches = TrainingBatches(
-        records, Augmentation(**plain(load_config(shipped_configs() / "custom.py").augmentation)), count, seed=0
-    )
+    strongest = Augmentation([640, 480], flip=0.5, zoom=(0.75, 1.33), mosaic=0.3, color=0.3)
+    batches = TrainingBatches(records, strongest, count, seed=0)
     return [
         (
             np.ascontiguousarray(item["image"].permute(1, 2, 0).numpy()[..., ::-1]),

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 
+from .intensity import Intensity
 from .masks import Masks
 
 Record = dict[str, Any]  # Detectron2's dataset dict
@@ -38,6 +39,7 @@ class Records(Sequence[Record]):
     difficult: np.ndarray  # (M,) bool
     areas: np.ndarray  # (M,) COCO's own where it gives one, else the box's
     masks: Masks | None = None  # if they were asked for
+    intensity: Intensity = field(default_factory=Intensity)  # how deep and transparent images become 8 bits
     offsets: np.ndarray = field(init=False)  # (N + 1,) image i has boxes offsets[i]:offsets[i + 1]
 
     def __post_init__(self) -> None:
@@ -66,6 +68,7 @@ class Records(Sequence[Record]):
             **{name: getattr(self, name)[images] for name in _IMAGE_COLUMNS},
             **{name: getattr(self, name)[boxes] for name in _BOX_COLUMNS},
             masks=self.masks and self.masks.select(boxes),
+            intensity=self.intensity,
         )
 
     def __len__(self) -> int:
@@ -76,6 +79,7 @@ class Records(Sequence[Record]):
         return Records(
             **{name: np.concatenate([getattr(self, name), getattr(other, name)]) for name in names},
             masks=self.masks and other.masks and self.masks + other.masks,
+            intensity=self.intensity,
         )
 
     def __eq__(self, other: object) -> bool:
@@ -102,6 +106,7 @@ class Records(Sequence[Record]):
             "height": int(self.heights[index]),
             "width": int(self.widths[index]),
             "ignore_exif": bool(self.ignore_exif[index]),
+            **({} if self.intensity == Intensity() else {"intensity": self.intensity}),
             "annotations": [
                 {
                     "bbox": box,
@@ -132,6 +137,15 @@ class Dataset:
     def category_ids_of(self, split: str) -> list[UserId]:
         """The ids of the classes in this split's own label file: COCO files can number them apart."""
         return self.split_category_ids.get(split, self.category_ids)
+
+    @property
+    def intensity(self) -> Intensity:
+        """How the data set's deep, float and transparent images become 8 bits. Its records carry it along."""
+        return next((part.intensity for part in self.splits.values()), Intensity())
+
+    def with_intensity(self, intensity: Intensity) -> "Dataset":
+        """The same data, read with another mapping, such as the one that a checkpoint was trained with."""
+        return replace(self, splits={name: replace(part, intensity=intensity) for name, part in self.splits.items()})
 
     @property
     def notes(self) -> list[str]:

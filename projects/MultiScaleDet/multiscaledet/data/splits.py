@@ -1,42 +1,36 @@
-"""The splits that training uses: the data's own, a held-out validation part, or a published protocol."""
+"""The splits that training and scoring use, such that no scored image, nor a copy of one, was trained on."""
 
+import hashlib
 import logging
-import re
-from collections import defaultdict
+import os
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from ..errors import InputError
-from .records import Dataset, Records
+from .cache import cache_file, load_arrays, save_arrays
+from .fingerprints import LEAST_CACHED, fingerprints
+from .holdout import NEITHER, TRAIN, VAL, choose_sides
+from .look_alikes import find_copies
+from .memory import SeenImages, distinct
+from .protocols import protocol_splits
+from .records import Dataset, Records, describe
 
 logger = logging.getLogger(__name__)
 
-HELD_OUT_SHARE = 0.1
-HELD_OUT_MOST = 2000
-_HELD_OUT_OF_07_12 = 500
-_MOST_COPIES = 4
-_SEED = 0  # not the run's seed: runs that are compared must be scored on the same images
-_PAPER_SHARES = {"A": 0.1, "B": 0.15, "C": 0.2}  # of val, and of test
-_VOC2007_IDS = frozenset(f"{number:06d}" for number in range(1, 9964))
-_VOC2007_TEST_SIZE = 4952
+_RULES_VERSION = b"1"  # raise it when a rule or threshold changes, so that cached answers are not used
 
 
-def training_splits(dataset: Dataset, protocol: str | None = None) -> Dataset:
-    """The data set with a "train" and a "val" split. A test split never becomes either, but for "A", "B" and "C".
+def training_splits(dataset: Dataset, protocol: str | None = None, seen: SeenImages | None = None) -> Dataset:
+    """The data set with a "train" and a "val" split. Where it has no val, one is held out. Test never becomes either.
 
-    Those are the first paper's ratios over all of VOC2007; "07+12" trains on both years' trainval. Data that a
-    protocol was not made for keeps its own splits.
+    `seen` is the memory of the checkpoint that the run continues or starts from. What it trained on is left out of val
+    and test, and so are copies of the train split's images.
     """
-    if protocol is not None:
-        if protocol not in (*_PAPER_SHARES, "07+12"):
-            raise InputError(f"Unknown split protocol {protocol!r}: choose A, B, C or 07+12")
-        splits = _voc_07_12(dataset) if protocol == "07+12" else _paper_splits(dataset, _PAPER_SHARES[protocol])
-        if splits:
-            return replace(dataset, splits=splits)
-        needs = "VOC2007 and VOC2012" if protocol == "07+12" else "the whole of VOC2007"
-        logger.warning("Split protocol %s needs %s, so the data's own splits are used.", protocol, needs)
-
+    seen = seen or SeenImages()
+    if published := _published(dataset, protocol):
+        return _require_scorable(_without_trained(published, seen, identical_only=True), "val")
     source = "train" if "train" in dataset.splits else "val"
     if source not in dataset.splits:
         raise InputError(f"{dataset.root}: there is only a test split, and training needs a train split")
@@ -44,90 +38,154 @@ def training_splits(dataset: Dataset, protocol: str | None = None) -> Dataset:
     if not len(pool.boxes):
         raise InputError(f"{dataset.root}: the {source} split has no boxes to learn from")
     if source == "train" and "val" in dataset.splits:
-        return dataset
+        clean = _without_trained(dataset, seen, also=pool)
+        if _has_usable_val(clean, dataset):
+            return clean
+        pool += dataset.splits["val"]
+        if _is_one_picture(_fingerprints(dataset, pool)):
+            return dataset
+    divided = _hold_out(dataset, pool, source, seen)
+    if "test" not in dataset.splits:
+        return divided
+    clean = _without_trained(dataset, seen, also=divided.splits["train"], names=("test",))
+    return replace(divided, splits=divided.splits | {name: clean.splits[name] for name in {"test"} & {*clean.splits}})
+
+
+def scoring_splits(dataset: Dataset, protocol: str | None = None, seen: SeenImages | None = None) -> Dataset:
+    """The splits to score a checkpoint on, without what its memory, `seen`, says that it trained on.
+
+    Data with a train split and no val gets the val that training would hold out. Other data is not divided.
+    """
+    seen = seen or SeenImages()
+    if published := _published(dataset, protocol):
+        return _require_scorable(_without_trained(published, seen, identical_only=True), "val", "test")
+    if "train" in dataset.splits and "val" not in dataset.splits:
+        return training_splits(dataset, None, seen)
+    digests_only = len(seen.trained) and not seen.trained["thumbnail"].any()  # an exported model's memory
+    clean = _without_trained(dataset, seen, also=dataset.splits.get("train") if digests_only else None)
+    if "train" in dataset.splits and not _has_usable_val(clean, dataset):
+        return training_splits(dataset, None, seen)
+    return _require_scorable(clean, "val", "test")
+
+
+def remember(dataset: Dataset, seen: SeenImages | None = None) -> SeenImages:
+    """The memory for the checkpoints of a run that trains on these splits, and whose ancestors have `seen` others."""
+    trained = distinct(_fingerprints(dataset, dataset.splits["train"]), (seen or SeenImages()).trained)
+    return SeenImages(trained, distinct(_fingerprints(dataset, dataset.splits["val"])))
+
+
+def _published(dataset: Dataset, protocol: str | None) -> Dataset | None:
+    """A benchmark's splits stay whole, look-alikes included, so that its scores compare with other people's."""
+    is_coco = dataset.is_official_coco and {"train", "val"} <= dataset.splits.keys()
+    return protocol_splits(dataset, protocol) or (dataset if is_coco else None)
+
+
+def _fingerprints(dataset: Dataset, records: Records) -> np.ndarray:
+    return fingerprints(records.file_names, dataset.root)
+
+
+def _has_usable_val(clean: Dataset, dataset: Dataset) -> bool:
+    return "val" in clean.splits and bool(len(clean.splits["val"].boxes) or not len(dataset.splits["val"].boxes))
+
+
+def _require_scorable(dataset: Dataset, *names: str) -> Dataset:
+    if not dataset.splits.keys() & names:
+        raise _nothing_unseen(dataset)
+    return dataset
+
+
+def _nothing_unseen(dataset: Dataset) -> InputError:
+    return InputError(
+        f"{dataset.root}: the checkpoint has trained on all of these images, or on look-alikes, so none can be scored "
+        "as held out; add a val split of new images"
+    )
+
+
+def _is_one_picture(pictures: np.ndarray) -> bool:
+    if same := bool((pictures["digest"] == pictures["digest"][0]).all()):
+        logger.warning("All images are the same picture, so the val score says nothing about new images.")
+    return same
+
+
+def _without_trained(
+    dataset: Dataset,
+    seen: SeenImages,
+    *,
+    also: Records | None = None,
+    names: tuple[str, ...] = ("val", "test"),
+    identical_only: bool = False,
+) -> Dataset:
+    """Take out of the named splits what was trained on, or is about to be (`also`). An emptied split goes too."""
+    trained = distinct(*([] if also is None else [_fingerprints(dataset, also)]), seen.trained)
+    splits = dict(dataset.splits)
+    for name in names if len(trained) else ():
+        if name not in splits:
+            continue
+        pictures = _fingerprints(dataset, splits[name])
+        if identical_only:
+            leaked = _find_identical(dataset, pictures, trained)
+        else:
+            leaked = _cached(dataset, f"copies-in-{name}", _find_leaks, pictures, trained, seen=seen)
+        if leaked.any():
+            files = [
+                os.path.relpath(file, dataset.root) for file in splits[name].select(leaked.nonzero()[0]).file_names
+            ]
+            logger.warning("%s", describe(f"Left out of {name}, as training images or copies of them", files))
+            splits[name] = splits[name].select(np.flatnonzero(~leaked))
+    return replace(dataset, splits={name: part for name, part in splits.items() if len(part)})
+
+
+def _find_identical(dataset: Dataset, pictures: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """For a benchmark. The few duplicates between its own splits are part of it, and stay."""
+    leaked = np.isin(pictures["digest"], trained["digest"])
+    if leaked.any():
+        leaked &= ~np.isin(pictures["digest"], _fingerprints(dataset, dataset.splits["train"])["digest"])
+    return leaked
+
+
+def _find_leaks(pictures: np.ndarray, trained: np.ndarray, seen: SeenImages) -> np.ndarray:
+    """An image that the checkpoint itself held out keeps its place, unless a new training image is a copy of it."""
+    held, leaked = np.isin(pictures["digest"], seen.held_out["digest"]), np.zeros(len(pictures), bool)
+    leaked[held] = find_copies(pictures[held], trained, ~np.isin(trained["digest"], seen.trained["digest"]))
+    leaked[~held] = find_copies(pictures[~held], trained, np.ones(len(trained), bool))
+    return leaked
+
+
+def _hold_out(dataset: Dataset, pool: Records, source: str, seen: SeenImages) -> Dataset:
     if len(pool) < 2:
         raise InputError(f"{dataset.root}: training needs at least 2 images, so that one can be held out")
-    train, val = _hold_out(pool, min(max(1, round(HELD_OUT_SHARE * len(pool))), HELD_OUT_MOST))
+    pictures = _fingerprints(dataset, pool)
+    if _is_one_picture(pictures):
+        sides = np.where(np.arange(len(pool)) == np.argmin(pool.box_counts), VAL, TRAIN)
+    else:
+        sides = _cached(dataset, "sides", choose_sides, pictures, pool.box_counts > 0, seen=seen)
+    train, val = (pool.select(np.flatnonzero(sides == side)) for side in (TRAIN, VAL))
+    if not len(val):
+        raise _nothing_unseen(dataset)
     logger.warning(
-        "The data has no %s split: %d of the %d %s images are held out for validation (seed %d).",
-        *("validation" if source == "train" else "train", len(val), len(pool), source, _SEED),
+        "The data has no separate %s split: %d of the %d %s images are held out for validation.",
+        *("validation" if source == "train" else "train", len(val), len(pool), source),
     )
+    if unused := np.count_nonzero(sides == NEITHER):
+        logger.warning("%d images are left out of training, as they look too much like held-out ones.", unused)
+    if lost := [dataset.class_names[index] for index in np.setdiff1d(val.classes, train.classes)]:
+        logger.warning("%s", describe("Classes with no training image, as all of theirs are held out", lost))
     ids = dataset.category_ids_of(source)
-    return replace(
-        dataset,
-        splits={"train": train, "val": val} | {name: part for name, part in dataset.splits.items() if name == "test"},
-        split_category_ids=dataset.split_category_ids | {"train": ids, "val": ids},
-    )
+    ids_by_split = dataset.split_category_ids | {"train": ids, "val": ids}
+    return replace(dataset, splits={"train": train, "val": val}, split_category_ids=ids_by_split)
 
 
-def _shuffled(count: int) -> np.ndarray:
-    return np.random.RandomState(_SEED).permutation(count)  # the one generator that NumPy keeps the same for ever
-
-
-def _copies(pool: Records) -> list[list[int]]:
-    """Groups that are one photo: Roboflow's augmented a_jpg.rf.HASH.jpg, or a few images with the very same boxes.
-
-    No pixels are read, so scoring without the images holds out the same ones.
-    """
-    named, labelled = defaultdict(list), defaultdict(list)
-    for index, name in enumerate(pool.file_names):
-        if ".rf." in name or not pool.box_counts[index]:
-            named[re.sub(r"\.rf\.\w+\.\w+$", "", name)].append(index)
-        else:
-            labelled[pool.boxes[pool.offsets[index] : pool.offsets[index + 1]].tobytes()].append(index)
-    groups = list(named.values())
-    for group in labelled.values():
-        groups += [group] if len(group) <= _MOST_COPIES else [[index] for index in group]  # more: a fixed camera
-    return sorted(groups) if len(groups) > 1 else [[index] for index in range(len(pool))]
-
-
-def _hold_out(pool: Records, count: int) -> tuple[Records, Records]:
-    """Copies of one photo stay together, every class stays in training, and val has a box, as far as can be."""
-    groups = _copies(pool)
-    groups = [groups[index] for index in _shuffled(len(groups))]
-
-    remaining = np.bincount(pool.classes)
-    held: list[int] = []
-    for group in groups:
-        classes = np.concatenate([pool.classes[pool.offsets[index] : pool.offsets[index + 1]] for index in group])
-        after = remaining - np.bincount(classes, minlength=len(remaining))
-        if after[classes].all() and (held or len(classes)):
-            held += group
-            remaining = after
-        if len(held) >= count:
-            break
-    held = held or min(groups, key=lambda group: pool.box_counts[group].sum())
-    return pool.select(np.setdiff1d(np.arange(len(pool)), held)), pool.select(sorted(held))
-
-
-def _joined(dataset: Dataset, names: tuple[str, ...]) -> Records:
-    empty = next(iter(dataset.splits.values()))[:0]
-    return sum((dataset.splits[name] for name in names if name in dataset.splits), empty)
-
-
-def _voc2007_part(records: Records) -> Records:
-    """In the order of the ids, so that the result does not depend on the lists that they came from."""
-    positions = {str(image_id): index for index, image_id in enumerate(records.image_ids)}
-    return records.select(positions[image_id] for image_id in sorted(_VOC2007_IDS.intersection(positions)))
-
-
-def _paper_splits(dataset: Dataset, share: float) -> dict[str, Records] | None:
-    photos = _voc2007_part(_joined(dataset, ("train", "val", "test")))
-    if not _is_voc(dataset) or len(photos) < len(_VOC2007_IDS):
-        return None
-    count = round(share * len(photos))
-    test, val, train = (photos.select(np.sort(part)) for part in np.split(_shuffled(len(photos)), [count, 2 * count]))
-    return {"train": train, "val": val, "test": test}
-
-
-def _voc_07_12(dataset: Dataset) -> dict[str, Records] | None:
-    pool, test = _joined(dataset, ("train", "val")), _voc2007_part(_joined(dataset, ("test",)))
-    has_2012 = any(re.fullmatch(r"20\d\d_\d{6}", str(image_id)) for image_id in pool.image_ids)
-    if not (_is_voc(dataset) and has_2012 and len(_voc2007_part(pool)) and len(test) == _VOC2007_TEST_SIZE):
-        return None
-    train, val = _hold_out(pool, _HELD_OUT_OF_07_12)
-    return {"train": train, "val": val, "test": test}
-
-
-def _is_voc(dataset: Dataset) -> bool:
-    return dataset.format == "voc" and {"aeroplane", "tvmonitor"} <= set(dataset.class_names)
+def _cached(
+    dataset: Dataset, topic: str, compute: Callable[..., np.ndarray], *arrays: np.ndarray, seen: SeenImages
+) -> np.ndarray:
+    """`compute(*arrays, seen)`, or its earlier answer to the same question."""
+    if max(map(len, arrays)) < LEAST_CACHED:
+        return compute(*arrays, seen)
+    question = hashlib.sha256(_RULES_VERSION)
+    for array in (*arrays, seen.trained, seen.held_out):
+        question.update(b"%d:" % len(array) + (array["digest"] if array.dtype.names else array).tobytes())
+    file, key = cache_file(dataset.root, topic), question.hexdigest()
+    if key not in (answers := load_arrays(file)):
+        answers = dict(list(answers.items())[-3:]) | {key: compute(*arrays, seen)}
+        save_arrays(file, **answers)
+    return answers[key]

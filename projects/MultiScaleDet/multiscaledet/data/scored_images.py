@@ -1,0 +1,76 @@
+"""The list of images that a file of detections was made on, so that `score` uses the run's own split."""
+
+import json
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from ..errors import InputError
+from ..files import replacing
+from .format_1_split import format_1_val
+from .records import Dataset, Records
+from .splits import training_splits
+
+FILE_NAME = "scored_images.json"
+
+
+def write_scored_images(dataset: Dataset, split: str, folder: Path) -> None:
+    """Write the list beside the detections.json in `folder`."""
+    with replacing(folder / FILE_NAME) as partial:
+        content = {"split": split, "images": _relative(dataset, dataset.splits[split])}
+        partial.write_text(json.dumps(content, indent=0), encoding="utf-8")
+
+
+def as_scored(dataset: Dataset, detections: Path, file_names: Collection[str], split: str | None = None) -> Dataset:
+    """The data set in the splits that the detections were made on. `file_names` are the images that they name.
+
+    That is the split in the list beside a run's detections.json. Without a list, data that has no val gets the one that
+    training holds out, if `split` asks for it or the detections lie within it. Otherwise nothing changes.
+    """
+    names = {PurePath(name).name for name in file_names if name}
+    if detections.name == "detections.json" and (listing := detections.with_name(FILE_NAME)).is_file():
+        listed_split, listed = _read(listing)
+        in_list = names <= {PurePath(file).name for file in listed}
+        if split in (None, listed_split) and in_list and (moved := _with_split(dataset, listed_split, listed)):
+            return moved
+    pool = dataset.splits.get("train")
+    if "val" in dataset.splits or pool is None or len(pool) < 2 or not len(pool.boxes):
+        return dataset
+    if split != "val" and (split or not names or len(names) > max(len(pool) / 2, 1)):
+        return dataset
+    for choose in (lambda: training_splits(dataset).splits["val"], lambda: format_1_val(pool)):
+        files = set(_relative(dataset, choose()))
+        if names <= {PurePath(file).name for file in files}:
+            return _with_split(dataset, "val", files) or dataset
+    return training_splits(dataset) if split else dataset
+
+
+def _relative(dataset: Dataset, records: Records) -> list[str]:
+    prefix = f"{dataset.root.as_posix()}/"
+    return [PurePath(file).as_posix().removeprefix(prefix) for file in records.file_names]
+
+
+def _read(listing: Path) -> tuple[str, set[str]]:
+    try:
+        content = json.loads(listing.read_text(encoding="utf-8"))
+        return str(content["split"]), set(map(str, content["images"]))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{listing}: not a list of scored images ({error})") from error
+
+
+def _with_split(dataset: Dataset, split: str, files: set[str]) -> Dataset | None:
+    """The data set with exactly these files as that split, or None if it has none of them."""
+    inside, rest, ids = [], {}, None
+    for name, records in dataset.splits.items():
+        listed = np.array([file in files for file in _relative(dataset, records)])
+        if listed.any():
+            inside.append(records.select(np.flatnonzero(listed)))
+            ids = ids or dataset.category_ids_of(name)
+        if name != split and not listed.all():
+            rest[name] = records.select(np.flatnonzero(~listed))
+    if ids is None:
+        return None
+    splits = rest | {split: sum(inside[1:], inside[0])}
+    return replace(dataset, splits=splits, split_category_ids=dataset.split_category_ids | {split: ids})
