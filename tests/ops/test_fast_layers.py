@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 from torchvision.ops import roi_align
 
-from multiscaledet.ops import bf16_kernels, onednn
+from multiscaledet.ops import bf16_kernels, onednn, winograd
 from multiscaledet.ops.convolution import convolve
 from multiscaledet.ops.pooling import pyramid_pool
 from multiscaledet.ops.roi_align import pool, pooling_weights
@@ -41,6 +41,21 @@ def test_convolution(dtype, tolerance, size, stride, groups, side):
     assert torch.equal(fast, inferred)
     plain = summed * (fast > 0)  # rounding may move a sum across 0, and its gradient with it
     assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], tolerance)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (2, 8, 12), (7, 7, 7), (2, 21, 10), (1, 3, 70)])
+def test_winograd(shape, monkeypatch):
+    monkeypatch.setattr(winograd, "is_quicker", lambda *_: True)
+    monkeypatch.setattr(winograd, "_PATCHES_AT_ONCE", 10)
+    monkeypatch.delattr(onednn, "pack")  # the direct way
+    torch.manual_seed(0)
+    conv, norm = randomize(nn.Sequential(nn.Conv2d(5, 6, 3, padding=1), nn.BatchNorm2d(6)).eval())
+    x = torch.randn(shape[0], 5, *shape[1:], requires_grad=True)
+    shortcut = torch.randn_like(conv(x), requires_grad=True)
+    fast, plain = convolve(x, conv, norm, shortcut=shortcut, relu=True), (norm(conv(x)) + shortcut).relu()
+    assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], 1e-5)
+    with torch.no_grad():
+        assert torch.equal(convolve(x, conv, norm, shortcut=shortcut, relu=True), fast)
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 1, 1), (3, 64, 9, 11)])

@@ -102,14 +102,14 @@ def _prepare(x: Tensor, conv: nn.Conv2d, norm: Any, state: Hashable, geometry: o
     if conv not in _prepared or _prepared[conv].state != state:
         _prepared[conv] = _Prepared(state, {}, {})
     _, by_input, by_layout = _prepared[conv]
-    key = (x.shape, geometry) if onednn.can_run(x) else None
+    key = (x.shape, geometry) if onednn.can_run(x) and not onednn.suits_winograd(x, conv.weight, geometry) else None
     if key not in by_input:
         with torch.inference_mode(False), torch.no_grad():
+            # Copies, since some kernels ask for write access to what they read, which would look like a change.
             weight, bias = _fold(conv, norm, x.dtype)
+            weight, bias = weight.clone(), None if bias is None else bias.clone()
             if key:
-                # oneDNN asks for write access to what it reads, which would look like a change to the parameters.
-                packed = onednn.pack(weight.clone(), geometry, x)
-                bias = None if bias is None else bias.clone()
+                packed = onednn.pack(weight, geometry, x)
                 weight, bias = by_layout.setdefault(onednn.layout(packed), (packed, bias))
         by_input[key] = weight, bias
     return by_input[key]
@@ -142,7 +142,7 @@ def _fused(
         weight, bias = _fold(conv, norm, x.dtype)
     else:
         weight, bias = _prepare(x, conv, norm, state, geometry)
-        if weight.is_mkldnn:
+        if onednn.can_run(x):
             onto = shortcut if shortcut is None or spend_shortcut else shortcut.clone()
             return onednn.run(x, weight, bias, geometry, onto, relu)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from . import bf16_kernels
+from . import bf16_kernels, winograd
 
 _SMALL_MAP = 400  # cells; up to here a matrix product beats oneDNN's own weight gradient
 
@@ -24,6 +24,10 @@ def can_run(x: Tensor) -> bool:
     return x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
+def suits_winograd(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
+    return x.is_cpu and geometry == ((1, 1), (1, 1), (1, 1), 1) and winograd.is_quicker(x, weight)
+
+
 def pack(weight: Tensor, geometry: Geometry, x: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, x.shape)
 
@@ -38,6 +42,10 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def run(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, onto: Tensor | None, relu: bool) -> Tensor:
     """The result is added to `onto` in place, which is much the quickest way to add it."""
+    if not weight.is_mkldnn and suits_winograd(x, weight, geometry):
+        y = winograd.convolve(x, weight, bias)
+        y = y if onto is None else y.add_(onto)
+        return y.relu_() if relu else y
     arguments = (_channels_last(x), weight, bias, *geometry)
     if onto is None:
         return torch.ops.mkldnn._convolution_pointwise(*arguments, "relu" if relu else "none", [], "")
@@ -110,10 +118,24 @@ class Trainable(torch.autograd.Function):
 
         is_small = weight[0, 0].numel() == 1 or gradient[0, 0].numel() <= _SMALL_MAP
         by_product = is_small and x.dtype == torch.bfloat16 and groups == 1 and tuple(dilation) == (1, 1)
-        wanted = [needs_x, (needs_weight or needs_scale) and not by_product, False]
-        of_x, of_folded, _ = torch.ops.aten.convolution_backward(
-            gradient, x, folded, None, stride, padding, dilation, False, [0, 0], groups, wanted
-        )
+        wants_folded = (needs_weight or needs_scale) and not by_product
+        if suits_winograd(x, folded, ctx.geometry):
+            of_x = winograd.input_gradient(gradient, folded) if needs_x else None
+            of_folded: Any = winograd.weight_gradient(gradient, x) if wants_folded else None
+        else:
+            of_x, of_folded, _ = torch.ops.aten.convolution_backward(
+                gradient,
+                x,
+                folded,
+                None,
+                stride,
+                padding,
+                dilation,
+                False,
+                [0, 0],
+                groups,
+                [needs_x, wants_folded, False],
+            )
         of_weight = of_scale = None
         if needs_weight or needs_scale:
             rows = by_cell.t() @ _patches(x, weight, ctx.geometry) if by_product else as_rows(of_folded)
