@@ -4,7 +4,7 @@ BIN := .venv/$(SCRIPTS)
 INSTALLER := .cache/uv
 UV := $(INSTALLER)/$(SCRIPTS)/uv
 
-.PHONY: env lint test quickstart bench gpu
+.PHONY: env lint test quickstart bench gpu gpu-kit
 
 env: .venv/.installed
 
@@ -45,7 +45,23 @@ include parity/parity.mk
 bench: env .cache/mmdet/.ready
 	$(BIN)/python benchmarks/speed/run.py $(if $(DATA),--data "$(DATA)")
 
-# `make gpu BIN=folder` uses the Python in that folder, and installs nothing.
-gpu: $(if $(filter .venv/bin,$(BIN)),env)
-	$(BIN)/python -m pytest -q tests/test_gpu.py
-	$(BIN)/python benchmarks/speed/run.py --device cuda --rounds 10 --only-defaults
+# For a host that has Python, PyTorch and torchvision but no network: the last commit, and all other libraries.
+HOST_PYTHON ?= 3.12
+KIT := .cache/gpu-kit
+gpu-kit: env
+	rm -rf $(KIT) && mkdir -p dist && printf 'torch\ntorchvision\n' > .cache/on-the-host.txt
+	$(UV) build --quiet --wheel --out-dir .cache/wheels third_party/detectron2
+	$(UV) pip install --quiet --target $(KIT) --python-version $(HOST_PYTHON) --excludes .cache/on-the-host.txt \
+		-r requirements.txt .cache/wheels/detectron2-*.whl pytest
+	git archive --output dist/gpu-kit.tar HEAD
+	tar --append --file dist/gpu-kit.tar $(KIT)
+	gzip --force dist/gpu-kit.tar
+
+# It installs and downloads nothing. Without .venv/, it takes PYTHON and the libraries of `make gpu-kit`.
+GPU_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu: export HF_HUB_OFFLINE = 1
+gpu: export PYTHONPATH := $(CURDIR)/projects/MultiScaleDet:$(PYTHONPATH)$(if $(wildcard $(BIN)/python),,:$(CURDIR)/$(KIT))
+gpu:
+	$(GPU_PYTHON) -c "import torch; print(torch.cuda.get_device_name())"
+	$(GPU_PYTHON) -m pytest -q tests/test_gpu.py
+	$(GPU_PYTHON) benchmarks/speed/run.py --device cuda --rounds 10 --only-defaults

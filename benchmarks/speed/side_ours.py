@@ -39,7 +39,7 @@ if task.work == "detect":
     side.serve(lambda: len(detector(image)))
 
 cfg.train.update(batch_size=task.batch, output_dir=tempfile.mkdtemp(dir=task.folder), epochs=None, max_iter=1000)
-cfg.optimizer.lr = 1e-5
+cfg.train.max_minutes, cfg.optimizer.lr = None, 1e-5
 trainer = Trainer(cfg)
 trainer.resume_or_load(False)
 steady_residuals(trainer.model)
