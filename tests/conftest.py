@@ -6,8 +6,13 @@ import pytest
 
 from multiscaledet.data.scenes import write_scenes
 
-# Tests also import these runtimes directly, and both report usage to their makers unless told not to.
-os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
+# Tests import these libraries directly, and each calls its maker unless told not to.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1", NO_ALBUMENTATIONS_UPDATE="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["MULTISCALEDET_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")

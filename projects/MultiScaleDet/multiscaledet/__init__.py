@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from .evaluation.score import score_detections
     from .inference.detector import Detector
     from .modeling.parts import register_part
-    from .modeling.yaml_config import add_config
     from .ops.nms import soft_nms
+    from .stock.config import add_config
 
 __all__ = [
     "Detector",
@@ -34,7 +34,12 @@ warnings.filterwarnings("ignore", r"`torch\.jit\.script", FutureWarning)
 # Imported on first use: PyTorch takes seconds to load, and `--help` needs none of it.
 _MODULES = {
     "Detector": ".inference.detector",
-    "add_config": ".modeling.yaml_config",
+    "add_config": ".stock.config",
+    "compare_runs": ".tables.compare",
+    "DetectionEvaluator": ".evaluation.evaluator",
+    "register_dataset": ".data.catalog",
+    "review_labels": ".evaluation.review.labels",
+    "train": ".api",
     "load_config": ".config",
     "load_dataset": ".data.dataset",
     "read_image": ".data.images",

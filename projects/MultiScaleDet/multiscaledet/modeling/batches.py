@@ -1,6 +1,6 @@
 """A batch's objects and detections as padded tensors, so that no step has to wait for the host.
 
-B: images, G: the most objects in one of them, N: detections or candidates an image.
+B: images, G: the most objects in one of them, N: detections or candidates per image.
 """
 
 from collections.abc import Sequence

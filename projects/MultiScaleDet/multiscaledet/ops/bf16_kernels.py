@@ -1,6 +1,6 @@
 """One-pass forms of training's memory-bound steps, for bf16 on a CPU. Numba sees bf16 as its 16 bits.
 
-O: filters, K: weights a filter, B: images, N: cells, C: channels, G: groups.
+O: filters, K: weights per filter, B: images, N: locations, C: channels, G: groups.
 """
 
 from typing import Any
@@ -72,7 +72,7 @@ def scale_rows_backward(gradient: Tensor, rows: Tensor, scale: Tensor) -> tuple[
 
 @_compiled
 def _group_means(by_channel: np.ndarray, groups: int, cells: int) -> np.ndarray:
-    """(C,) sums over the cells -> (C,): the mean over each channel's group."""
+    """(C,) sums over the locations -> (C,): the mean over each channel's group."""
     width = len(by_channel) // groups
     means = np.empty_like(by_channel)
     for start in range(0, len(by_channel), width):

@@ -1,4 +1,4 @@
-"""Soft-NMS and its hard and DIoU relatives. B: images, N: candidates an image, K: boxes kept an image."""
+"""Soft-NMS and its hard and DIoU relatives. B: images, N: candidates per image, K: boxes kept an image."""
 
 import logging
 from collections.abc import Callable

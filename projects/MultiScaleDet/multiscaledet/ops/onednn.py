@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from . import bf16_kernels, winograd
 
-_SMALL_MAP = 400  # cells; up to here a matrix product beats oneDNN's own weight gradient
+_SMALL_MAP = 400  # locations; up to here a matrix product beats oneDNN's own weight gradient
 
 
 class Geometry(NamedTuple):
@@ -72,7 +72,7 @@ def scaled(weight: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
 
 
 def _patches(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """(output cells, k * k * C): what each output cell sees."""
+    """(output locations, k * k * C): what each output location sees."""
     (top, left), cells = geometry.padding, x.permute(0, 2, 3, 1)
     if top or left:
         cells = F.pad(cells, (0, 0, left, left, top, top))
@@ -114,7 +114,7 @@ class Trainable(torch.autograd.Function):
         gradient = _channels_last(gradient)
         if y is not None:
             gradient = torch.ops.aten.threshold_backward(gradient, y, 0)
-        by_cell = gradient.permute(0, 2, 3, 1).flatten(0, 2)  # (cells, O)
+        by_cell = gradient.permute(0, 2, 3, 1).flatten(0, 2)  # (locations, O)
 
         is_small = weight[0, 0].numel() == 1 or gradient[0, 0].numel() <= _SMALL_MAP
         by_product = is_small and x.dtype == torch.bfloat16 and groups == 1 and tuple(dilation) == (1, 1)

@@ -8,7 +8,7 @@ from .convolution import is_being_traced
 
 
 def _widen(x: Tensor, by: int) -> Tensor:
-    """From the maxima of square windows to those of windows `by` cells larger. The map shrinks by as much."""
+    """From the maxima of square windows to those of windows `by` locations larger. The map shrinks by as much."""
     x = torch.maximum(x[:, :, by:], x[:, :, :-by])
     return torch.maximum(x[..., by:], x[..., :-by])
 

@@ -1,7 +1,7 @@
 """RoIAlign as two matrix products, since bilinear pooling is separable.
 
 It equals torchvision's `roi_align(aligned=True, sampling_ratio=0)` for boxes inside the image.
-B: images, R: regions an image, P: bins a side, H, W, C: the feature map's height, width and channels.
+B: images, R: regions per image, P: bins per side, H, W, C: the feature map's height, width and channels.
 """
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def _axis_weights(start: Tensor, end: Tensor, bins: int, length: int) -> Tensor:
-    """(R, P, length): how much each cell along one axis counts in each bin."""
+    """(R, P, length): how much each location along one axis counts in each bin."""
     cells = torch.arange(length, device=start.device)
     bin_size = ((end - start) / bins)[:, None, None]
     sample_count = bin_size.ceil().clamp(min=1)

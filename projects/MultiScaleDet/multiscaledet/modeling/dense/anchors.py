@@ -1,6 +1,6 @@
-"""The cells of a feature pyramid, and the search for those nearest to an object.
+"""The locations of a feature pyramid, and the search for those nearest to an object.
 
-B: images, G: objects an image, A: cells over all levels, K: candidates an object.
+B: images, G: objects per image, A: locations over all levels, K: candidates per object.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from ...ops.boxes import centers
 
 
 def cell_points(height: int, width: int, stride: int, device: torch.device) -> Tensor:
-    """(H * W, 2): x and y of each cell's top left corner, row by row."""
+    """(H * W, 2): x and y of each location's top left corner, row by row."""
     ys, xs = (torch.arange(length, device=device, dtype=torch.float32) * stride for length in (height, width))
     return torch.stack(torch.meshgrid(xs, ys, indexing="xy"), dim=-1).flatten(0, 1)
 
@@ -23,7 +23,7 @@ def boxes_around(points: Tensor, distances: Tensor) -> Tensor:
 
 
 class Grid:
-    """`image_sizes` is (B, 2). Cells outside an image's own size, rounded up to `multiple`, are only batch padding."""
+    """`image_sizes` is (B, 2). Locations outside an image's size, rounded up to `multiple`, are only padding."""
 
     def __init__(self, features: Sequence[Tensor], strides: Sequence[int], image_sizes: Tensor, multiple: int) -> None:
         self.levels = [(x.shape[2], x.shape[3], stride) for x, stride in zip(features, strides, strict=True)]
@@ -48,12 +48,12 @@ class Grid:
         return torch.cat([level * value for level, value in zip(ones, values, strict=True)])
 
     def squares(self, scale: float) -> Tensor:
-        """(A, 4): one square anchor a cell, `scale` strides wide."""
+        """(A, 4): one square anchor per location, `scale` strides wide."""
         half = self.strides * (scale / 2)
         return torch.cat([self.points - half, self.points + half], dim=1)
 
     def nearest(self, boxes: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The `count` cells of each level nearest to each box's centre: (B, G, K) indices, and which of them exist.
+        """The `count` locations of each level nearest to each box's centre: (B, G, K) indices, and which of them exist.
 
         They lie in the nearest `count` rows and columns, so the work does not grow with the area of the image.
         """

@@ -1,6 +1,6 @@
 """Which anchors learn which object: ATSS, and MFSMNet's anchor selective matching (ASM).
 
-B: images, G: objects an image, A: anchors, K: candidates an object, C: classes.
+B: images, G: objects per image, A: anchors, K: candidates per object, C: classes.
 """
 
 from dataclasses import dataclass

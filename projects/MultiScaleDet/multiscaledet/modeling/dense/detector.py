@@ -44,7 +44,7 @@ class DenseDetector(BaseDetector):
         if self.neck is not None:
             features = self.neck(features)
         strides = [shape.stride for shape in self.backbone.output_shape().values()]
-        grid = Grid(features, strides, sizes, self.backbone.size_divisibility)
+        grid = Grid(features, strides, sizes, max(self.backbone.size_divisibility, 1))
         return self.head(features, grid), grid
 
     def losses(self, images: Tensor, sizes: Tensor, targets: Targets) -> dict[str, Tensor]:

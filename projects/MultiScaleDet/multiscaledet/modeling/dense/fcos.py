@@ -1,4 +1,4 @@
-"""FCOS (Tian et al., 2019): every cell inside an object predicts its four edges, and its own centerness."""
+"""FCOS (Tian et al., 2019): every location inside an object predicts its four edges, and its own centerness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .losses import cross_entropy, log_iou_loss, process_share, weighted_mean
 
 @dataclass
 class EdgeRanges:
-    """A cell learns an object around it whose farthest edge is between two neighbouring `limits`, one pair a level."""
+    """A location learns an object around it if the object's farthest edge is within its level's pair of `limits`."""
 
     limits: Sequence[float] = (64, 128, 256, 512)
 

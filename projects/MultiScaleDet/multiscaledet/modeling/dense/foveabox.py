@@ -1,4 +1,4 @@
-"""FoveaBox (Kong et al., 2020): the cells in an object's middle predict its edges, on each level that suits it."""
+"""FoveaBox (Kong et al., 2020): the locations in an object's middle predict its edges, on each level that suits it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class Fovea:
 
         def covers(boxes: Tensor) -> Tensor:
             middle, half, size = centers(boxes), sides(boxes) / 2 * self.shrink, sides(boxes).prod(-1).sqrt()
-            # A fovea that lies past the outermost centres of a level falls to those cells.
+            # A fovea that lies past the outermost centres of a level falls to those locations.
             inside = ((points >= middle - half) | last) & ((points <= middle + half) | first)
             return inside.all(-1) & (size >= least) & (size <= most)
 

@@ -1,6 +1,6 @@
 """FreeAnchor (Zhang et al., 2019): RetinaNet's network, which learns which anchor of an object's bag to use.
 
-B: images, G: objects an image, A: anchors, K: anchors a bag, C: classes.
+B: images, G: objects per image, A: anchors, K: anchors a bag, C: classes.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """FSAF (Zhu et al., 2019), the anchor-free branch alone: each object learns on the level where its loss is least.
 
-B: images, G: objects an image, A: cells over all levels, C: classes.
+B: images, G: objects per image, A: locations over all levels, C: classes.
 """
 
 from collections.abc import Sequence
@@ -23,13 +23,13 @@ _UNIT = 4  # strides
 
 @dataclass
 class CenterRegion:
-    """An object claims the cells inside it of which over `least_share` lies in its core: the box shrunk to `core`."""
+    """An object claims a location inside it if over `least_share` of that lies in the box shrunk to `core`."""
 
     core: float = 0.2
     least_share: float = 0.01
 
     def __call__(self, grid: Grid, targets: Targets, num_classes: int) -> tuple[Labels, Tensor]:
-        """Also (B, A, C): the classes of objects whose core touches a cell that is not theirs. They get no loss."""
+        """Also (B, A, C): the classes of objects whose core touches a location that is not theirs. They get no loss."""
         squares, in_image = grid.squares(1), grid.in_image()
 
         def in_core(boxes: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Generalized Focal Loss (Li et al., 2020): the class score learns the box's IoU, and each edge is a distribution.
 
-B: images, G: objects an image, A: anchors, K: candidates an object.
+B: images, G: objects per image, A: anchors, K: candidates per object.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from .assigners import ATSS
 from .head import CLASS_PRIOR, Predictions, TowerHead, assign_squares
 from .losses import class_logits, class_loss, count_positives, quality_focal_loss, weighted_mean
 
-_BINS = 17  # an edge lies 0 to 16 strides from its cell
+_BINS = 17  # an edge lies 0 to 16 strides from its location
 
 
 class GFLHead(TowerHead):

@@ -42,7 +42,7 @@ class TowerHead(nn.Module):
                 nn.init.normal_(conv.weight, std=0.01)
 
     def run_towers(self, features: Sequence[Tensor], locate: Predictor) -> tuple[Tensor, Tensor]:
-        """(B, cells, outputs) from `classify` and from `locate`."""
+        """(B, locations, outputs) from `classify` and from `locate`."""
         logits = torch.cat([self.classify(self.class_tower(x)) for x in features], dim=1)
         return logits, torch.cat([locate(self.box_tower(x)) for x in features], dim=1)
 
@@ -53,7 +53,7 @@ def assign_squares(assigner: ATSS, scale: float, predictions: Predictions, grid:
 
 
 class ATSSHead(TowerHead):
-    """One square anchor a cell. The box tower also predicts the box's quality."""
+    """One square anchor per location. The box tower also predicts the box's quality."""
 
     def __init__(
         self, *, num_classes: int, channels: int = 256, depth: int = 4, levels: int = 5, anchor_scale: float = 8.0

@@ -26,7 +26,7 @@ class ConvAtPoints(nn.Module):
         self.weight = nn.Parameter(nn.init.normal_(torch.empty(channels, channels, 3, 3), std=0.01))
 
     def forward(self, x: Tensor, points: Tensor) -> Tensor:
-        """`points` is (B, H * W, 9, 2): y and x, in cells from each cell."""
+        """`points` is (B, H * W, 9, 2): y and x, in locations from each location."""
         steps = torch.arange(-1, 2, device=x.device)
         offsets = (points - torch.cartesian_prod(steps, steps)).flatten(2).transpose(1, 2).unflatten(2, x.shape[2:])
         with torch.autocast(x.device.type, enabled=False):  # torchvision has no bf16 kernel
@@ -41,5 +41,5 @@ def scale_gradient(x: Tensor, share: float) -> Tensor:
 
 
 def bounded_exp(x: Tensor) -> Tensor:
-    """No loss restrains the boxes of background cells, and one infinity would turn a masked sum into NaN."""
+    """No loss restrains the boxes of background locations, and one infinity would turn a masked sum into NaN."""
     return x.clamp(max=15).exp()

@@ -1,6 +1,6 @@
 """RepPoints (Yang et al., 2019): an object is nine points, placed twice; their mean and spread make its box.
 
-B: images, G: objects an image, A: cells over all levels.
+B: images, G: objects per image, A: locations over all levels.
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _UNIT = 4  # strides: the size of the objects that a level starts from
 
 
 def _center_cells(grid: Grid, targets: Targets) -> tuple[Tensor, Tensor]:
-    """(B, G, 1) each: the cell nearest to an object's centre on the level for its size, and whether it gets it."""
+    """(B, G, 1) each: the location nearest to an object's centre on the level for its size, and whether it gets it."""
     nearest, _ = grid.nearest(targets.boxes, 1)  # (B, G, levels)
     extents = sides(targets.boxes).clamp(min=1e-6)
     level = (extents / (_UNIT * grid.levels[0][2])).log2().mean(-1, keepdim=True).clamp(0, len(grid.levels) - 1)

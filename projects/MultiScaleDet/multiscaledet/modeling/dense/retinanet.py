@@ -1,4 +1,4 @@
-"""RetinaNet (Lin et al., 2017): nine anchors a cell, and the focal loss."""
+"""RetinaNet (Lin et al., 2017): nine anchors per location, and the focal loss."""
 
 from collections.abc import Sequence
 

@@ -18,7 +18,7 @@ _UNIT = 8  # strides: the scale of the first box, and the width of an anchor
 
 
 def _star(distances: Tensor) -> Tensor:
-    """(..., 4) distances to the edges -> (..., 9, 2) y and x: the corners, the cell, and its feet on the edges."""
+    """(..., 4) distances to the edges -> (..., 9, 2) y and x: the corners, the location, and its feet on the edges."""
     left, top, right, bottom = distances.unbind(-1)
     zero = torch.zeros_like(left)
     return torch.stack([torch.stack([y, x], -1) for y in (-top, zero, bottom) for x in (-left, zero, right)], -2)

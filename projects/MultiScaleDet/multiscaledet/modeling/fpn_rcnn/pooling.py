@@ -1,4 +1,7 @@
-"""RoIAlign over a pyramid. R: regions, P: bins a side, K: cells that a bin reaches along one axis, C: channels."""
+"""RoIAlign over a pyramid, where the matrix products of ops/roi_align.py would be far slower: see docs/performance.md.
+
+R: regions, P: bins per side, K: locations that a bin reaches along one axis, C: channels.
+"""
 
 from collections.abc import Sequence
 
@@ -10,7 +13,7 @@ from torch.nn import functional as F
 
 
 def _reach(start: Tensor, end: Tensor, length: Tensor, bins: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Along one axis, from (R,) values in cells: (R, P, K) cells and their weights, and how many of the K count."""
+    """Along one axis, from (R,) values: (R, P, K) locations and their weights, and how many of the K count."""
     start, last, size = (value[:, None, None] for value in (start, length - 1, (end - start) / bins))
     count = size.ceil()
     steps = torch.arange(int(count.max()) + 1)
@@ -28,7 +31,7 @@ class Pooler(ROIPooler):
     """Detectron2's pooler, in float32: it would round the boxes to the features' type.
 
     On a CPU torchvision's kernel takes most of a model's time. There each bin is instead a weighted sum of rows in
-    one table of all cells, which is an embedding bag.
+    one table of all locations, which is an embedding bag.
     """
 
     def __init__(self, bins: int, strides: Sequence[int]) -> None:
@@ -40,7 +43,7 @@ class Pooler(ROIPooler):
         if not (boxes.is_cpu and len(boxes) and boxes.isfinite().all()):
             return super().forward([level.float() for level in x], box_lists)
         bins = self.output_size[0]
-        table = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in x]).float()  # (cells, C)
+        table = torch.cat([level.permute(0, 2, 3, 1).flatten(0, 2) for level in x]).float()  # (locations, C)
         levels = assign_boxes_to_levels(
             box_lists, self.min_level, self.max_level, self.canonical_box_size, self.canonical_level
         )
@@ -53,7 +56,7 @@ class Pooler(ROIPooler):
         columns, column_weights, column_counts = _reach(x1, x2, widths, bins)
         rows = origins[:, None, None] + rows * widths[:, None, None]
 
-        # Regions whose bins reach as many cells go together, so that no bag is padded.
+        # Regions whose bins reach as many locations go together, so that no bag is padded.
         kinds = row_counts * (columns.shape[2] + 1) + column_counts
         order = kinds.argsort()
         cells, weights = [], []

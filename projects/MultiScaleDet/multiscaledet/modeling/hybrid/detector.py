@@ -26,7 +26,7 @@ class _Backbone(Trunk):
 
 
 class HybridDetector(BaseDetector):
-    """Predicts at each cell from `finest_stride` to 32 and, if `trunk` is DETR's, from each of its queries.
+    """Predicts at each location from `finest_stride` to 32 and, if `trunk` is DETR's, from each of its queries.
 
     With `frozen`, only the head trains, and an input may bring its `encode_inputs` result as "encoded".
     """

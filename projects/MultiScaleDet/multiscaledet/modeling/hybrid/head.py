@@ -1,6 +1,6 @@
 """All that the hybrid detector learns from scratch: a light pyramid with its predictors, and the queries' head.
 
-B: images, G: objects an image, A: cells over all levels and then queries, K: candidates an object, Q: queries.
+B: images, G: objects per image, A: locations over all levels and then queries, K: candidates per object, Q: queries.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ _DELTA_WEIGHTS = (20.0, 10.0)
 
 
 class Encoded(NamedTuple):
-    """What the pretrained layers make of a batch. Only DETR's trunk has queries."""
+    """What the pretrained layers make of a batch. Only DETR's backbone has queries."""
 
     maps: Sequence[Tensor]  # the finest first
     sizes: Tensor  # (B, 2)
@@ -112,15 +112,15 @@ class HybridHead(nn.Module):
 def assign(predictions: Predictions, grid: Grid, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
     """(B, G, K) each: the candidates, which of them are positive, and the score that those learn.
 
-    This is TOOD's task alignment (Feng et al., 2021) over cells and queries together. DETR's boxes win the objects
-    that it knows, and leave the cells to learn the rest.
+    This is TOOD's task alignment (Feng et al., 2021) over locations and queries together. The dense head
+    learns the objects that DETR's boxes miss.
     """
     logits, boxes, *_ = predictions
     gt_boxes = targets.boxes[:, :, None]
     cells, exists = grid.nearest(targets.boxes, _CANDIDATES_PER_LEVEL)
     points = grid.centers()[cells]
     inside = edge_distances(points, gt_boxes).amin(-1) > 0
-    # An object may be too small to hold a cell's centre.
+    # An object may be too small to hold a location's centre.
     holds_center = (points - centers(gt_boxes)).abs().amax(-1) <= grid.levels[0][2] / 2
     queries = torch.arange(len(grid.points), logits.shape[1], device=cells.device).expand(*cells.shape[:2], -1)
     indices = torch.cat([cells, queries], dim=2)

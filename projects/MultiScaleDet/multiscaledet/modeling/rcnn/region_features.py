@@ -1,4 +1,4 @@
-"""From a stride-16 map and its regions to one vector a region. B: images, R: regions an image."""
+"""From a stride-16 map and its regions to one vector a region. B: images, R: regions per image."""
 
 from collections.abc import Callable
 from typing import Any
@@ -102,7 +102,7 @@ class VGGClassifier(TimmPart):
 
 
 class TwoLayers(nn.Module):
-    """Two new linear layers on 7 x 7 crops: a light head, or one for a trunk that has no last stage to lend."""
+    """Two new linear layers on 7 x 7 crops: a light head, or one for a backbone that has no last stage to lend."""
 
     def __init__(self, *, channels: int, width: int = 1024) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
-"""Which anchors learn which object. Both YOLOs go by an anchor's shape, at the cell of the object's centre.
+"""Which anchors learn which object. Both YOLOs go by an anchor's shape, at the location of the object's centre.
 
-B: images, G: objects an image, L: levels, S: anchor shapes a level, K: candidates an object on a level.
+B: images, G: objects per image, L: levels, S: anchor shapes a level, K: candidates per object on a level.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ def _anchors_at(grid: Grid, targets: Targets, fits: Tensor, neighbours: bool) ->
         position = centers(targets.boxes)[:, :, None] / stride
         cells = position.floor()
         if neighbours:
-            steps = (position - cells - 0.5).sign() * torch.eye(2, device=cells.device)  # none from a cell's middle
+            steps = (position - cells - 0.5).sign() * torch.eye(2, device=cells.device)  # none from a location's middle
             cells = torch.cat([cells, (cells + steps).where(steps.any(3, keepdim=True), -1)], dim=2)
         columns, rows = cells.long().unbind(3)
         inside.append((columns >= 0) & (columns < width) & (rows >= 0) & (rows < height))
@@ -48,7 +48,7 @@ class ShapeOverlap:
 
 @dataclass
 class ShapeRatio:
-    """YOLOv5: the shapes whose sides are within `limit` times the object's, also at the nearer cell in x and in y."""
+    """YOLOv5: the shapes whose sides are within `limit` times the object's, also at the nearer neighbour in x and y."""
 
     limit: float = 4.0
 

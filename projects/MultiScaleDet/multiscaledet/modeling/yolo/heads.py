@@ -1,6 +1,6 @@
 """The YOLO heads: a 1x1 convolution on each level gives each anchor's box, objectness and classes.
 
-B: images, A: anchors over all levels, C: classes, G: objects an image, L: levels, K: candidates an object on a level.
+B: images, A: anchors over all levels, C: classes, G: objects per image, L: levels, K: candidates per object on a level.
 """
 
 import math
@@ -17,7 +17,7 @@ from ..dense.anchors import Grid
 from ..dense.losses import process_share
 from ..layers import Predictor
 
-_SHAPES = 3  # anchors a cell
+_SHAPES = 3  # anchors per location
 _CELLS_AT_640 = (80**2, 40**2, 20**2)
 _OBJECTS_AT_640 = 8  # what the objectness expects before training
 _OBJECTS_AT_ONCE = 32
@@ -55,7 +55,7 @@ class YOLOHead(nn.Module):
 
     shapes: Tensor
     widening: int  # of the neck's stride-8 output, over `channels`
-    reach: tuple[float, ...]  # on each level, the side of the square in which a cell can put a centre, in cells
+    reach: tuple[float, ...]  # on each level, the side of the square in which a location can put a centre, in locations
 
     def __init__(self, *, num_classes: int, anchors: Sequence[Sequence[float]], channels: int = 128) -> None:
         super().__init__()
@@ -132,7 +132,7 @@ class V5Head(YOLOHead):
         anchors, positive, overlap, class_loss = self.positives(predictions, grid, targets, assigner)
         counts = process_share(positive.sum((0, 1, 3)))[:, None]
         quality = _at_anchors(overlap.detach(), anchors, predictions.objectness)
-        # Divided by the cells of a 640 x 640 image and by 80 classes: the published rule for other sizes and counts.
+        # The published rule for other sizes and counts divides by the locations of a 640 x 640 image and by 80 classes.
         balance = grid.per_level([gain / cells for gain, cells in zip((4.0, 1.0, 0.4), _CELLS_AT_640, strict=True)])
         objectness_loss = _cross_entropy(predictions.objectness, quality).unflatten(1, (-1, _SHAPES)) * balance
         totals = {

@@ -1,4 +1,4 @@
-"""Convolutions whose batch norms learn their statistics, and timm trunks made of them."""
+"""Convolutions whose batch norms learn their statistics, and timm backbones made of them."""
 
 import logging
 from typing import Any
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 @register_model
 def yolov5s_darknet(pretrained: bool = False, **options: Any) -> nn.Module:
-    """YOLOv5-s's trunk as a timm model. timm's own cs3darknets have other widths, so their weights do not fit."""
+    """YOLOv5-s's backbone as a timm model. timm's own cs3darknets have other widths, so their weights do not fit."""
     if pretrained and not options.get("pretrained_cfg_overlay"):
         logger.info("yolov5s_darknet has no ImageNet weights; like YOLOv5, it learns from scratch.")
         pretrained = False
