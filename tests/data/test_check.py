@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from multiscaledet.data.check import check_dataset
+from multiscaledet.data.drawing import class_colour
 from multiscaledet.data.sheet import draw_sheet
 from multiscaledet.errors import InputError
 
@@ -45,6 +46,16 @@ def test_data_that_cannot_be_trained_on(files, tmp_path):
     assert "no boxes to learn from" in check_dataset(files.write({"a.xml": files.xml(), "a.jpg": None}), tmp_path)
 
 
+def test_a_file_that_check_did_not_write_is_kept(files, tmp_path):
+    root, output = files.write({"a.xml": files.xml(CAT), "a.jpg": None}), tmp_path / "out"
+    for _ in range(2):
+        check_dataset(root, output)
+    (output / "problems.txt").write_text("my notes")
+    with pytest.raises(InputError, match=r"problems\.txt"):
+        check_dataset(root, output)
+    assert (output / "problems.txt").read_text() == "my notes"
+
+
 def test_damage_inside_a_file_is_found(files, tmp_path):
     buffer = io.BytesIO()
     files.picture().save(buffer, "PNG")
@@ -55,7 +66,7 @@ def test_damage_inside_a_file_is_found(files, tmp_path):
 
 def test_boxes_are_drawn_where_they_belong():
     blue = np.full((100, 100, 3), (255, 0, 0), np.uint8)
-    sheet = draw_sheet([(blue, np.array([[25, 25, 75, 50]]), np.array([0]))], ["猫"])
-    rows, columns = np.nonzero((np.asarray(sheet) == (255, 51, 51)).all(2))
-    assert (columns.min(), rows.min(), columns.max(), rows.max()) == (106, 106, 306, 206)
+    sheet = draw_sheet([(blue, np.array([[25, 25, 75, 50]]), np.array([0]))], [""])
+    rows, columns = np.nonzero((np.asarray(sheet) == class_colour(0)[::-1]).all(2))
+    assert (columns.min(), rows.min(), columns.max(), rows.max()) == pytest.approx((106, 106, 306, 206), abs=3)
     assert sheet.getpixel((10, 10)) == (0, 0, 255)

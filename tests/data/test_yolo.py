@@ -42,10 +42,12 @@ def test_layouts(files, layout, description):
     assert (dataset.class_names, dataset.category_ids) == (["cat", "dog"], [0, 1])
 
 
-def test_this_folder_wins_over_the_copy_that_path_names(files):
-    files.write({f"../old/{name}": content for name, content in BY_KIND.items()})
-    dataset = files.load(BY_KIND | {"data.yaml": f"{NAMES}path: {files.root.parent}/old\ntrain: images/train"})
-    assert files.paths(dataset) == {"train": ["images/train/1.jpg"]}
+@pytest.mark.parametrize("written", ["{parent}/v2", "../v2", "v2", "{parent}\\v2\\"])
+@pytest.mark.parametrize("entries", ["train: images/train\nval: images/val", ""])
+def test_path_is_followed_past_an_older_copy_beside_the_yaml_file(files, written, entries):
+    files.write({f"../v2/{name}": content for name, content in BY_KIND.items()})
+    dataset = files.load(BY_KIND | {"data.yaml": f"{NAMES}path: {written.format(parent=files.root.parent)}\n{entries}"})
+    assert files.paths(dataset) == {s: [f"{files.root.parent}/v2/images/{s}/1.jpg"] for s in ("train", "val")}
 
 
 def test_images_outside_the_folder(files):

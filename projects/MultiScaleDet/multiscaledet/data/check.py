@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
-from tqdm import tqdm
 
 from ..config import load_config, shipped_configs
 from ..errors import InputError
+from ..files import Outputs
+from ..progress import progress_bar
 from .dataset import load_dataset
-from .folder import fold
 from .images import ImageError, read_image
 from .labels import Findings
 from .loader import sample_images
 from .object_sizes import TINY, advised_tile, sides_at
+from .paths import fold
 from .records import Dataset, Records, describe
 from .sheet import draw_sheet
 from .splits import training_splits
@@ -43,7 +44,9 @@ _MFSMNET = Anchors("MFSMNet", (64, 128, 256, 512, 1024), (1,), 800, 1333)
 
 
 def check_dataset(root: str | os.PathLike[str], output_dir: str | os.PathLike[str]) -> str:
-    """The text to print. Writes samples.jpg, and problems.txt with every file named, into `output_dir`."""
+    """Returns the text to print. Writes samples.jpg and problems.txt, which names every file, into `output_dir`."""
+    sheet, listing = (Path(output_dir).expanduser() / name for name in ("samples.jpg", "problems.txt"))
+    outputs = Outputs("check", [Path(root)], [sheet, listing])
     dataset = load_dataset(root)
     problems = dataset.mended | _identical_images(dataset) | _class_problems(dataset) | _repeated_boxes(dataset)
     every_split = list(dataset.splits.values())
@@ -56,16 +59,11 @@ def check_dataset(root: str | os.PathLike[str], output_dir: str | os.PathLike[st
         shown, remark = training["train"], f"Training uses {len(training['train']):,} images"
         remark += f" and validates on {len(training['val']):,}."
 
-    output = Path(output_dir).expanduser()
-    sheet, listing = output / "samples.jpg", output / "problems.txt"
     lines = [line for kind, files in problems.items() for line in (f"{kind}:", *(f"  {file}" for file in files))]
     picture = draw_sheet(sample_images(shown, _SAMPLES), dataset.class_names)
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        picture.save(sheet, quality=90)
-        listing.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"{output}: {error.strerror or error}") from None
+    with outputs.writing(sheet) as partial:
+        picture.save(partial, "JPEG", quality=90)
+    outputs.write_text(listing, "".join(f"{line}\n" for line in lines))
 
     listed = "".join(f"- {describe(kind, files)}\n" for kind, files in problems.items())
     sections = [
@@ -73,7 +71,7 @@ def check_dataset(root: str | os.PathLike[str], output_dir: str | os.PathLike[st
         f"{_split_table(dataset)}\n{remark}",
         _class_table(dataset),
         *([_size_table(everything)] if len(everything.boxes) else []),
-        f"Mended, or worth a look:\n{listed}The whole list: {listing}" if problems else "No problems found.",
+        f"Repaired, assumed, or worth a look:\n{listed}The whole list: {listing}" if problems else "No problems found.",
         f"Augmented samples: {sheet}",
     ]
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", "\n\n".join(sections))  # names stay text
@@ -106,7 +104,7 @@ def _class_table(dataset: Dataset) -> str:
 
 
 def _size_table(records: Records) -> str:
-    """Each box, resized with its image, against the anchor shape that fits it best when centred on it."""
+    """Compares each box, resized with its image, with the anchor shape that fits it best when centred on it."""
     small, medium, large = np.histogram(records.areas, [0, 32**2, 96**2, np.inf])[0] / len(records.areas)
     sides = np.stack([records.widths, records.heights])[:, records.box_images]
     rows = []
@@ -133,7 +131,7 @@ def _size_table(records: Records) -> str:
 
 
 def _tile_advice(records: Records, size: list[int]) -> str:
-    """Nothing, unless over a tenth of the objects are tiny at the recommended recipe's `size`."""
+    """Empty, unless over a tenth of the objects are tiny at the recommended recipe's `size`."""
     if not (tile := advised_tile(records, size)):
         return ""
     share = np.mean(sides_at(records, size) < TINY)
@@ -149,7 +147,7 @@ def _identical_images(dataset: Dataset) -> dict[str, list[str]]:
 
     def fingerprint(path: str) -> bytes | None:
         try:
-            pixels = read_image(path)
+            pixels = read_image(path, dataset.intensity)
         except ImageError as error:
             findings.refuse(os.path.relpath(path, dataset.root), error.cause)
             return None
@@ -159,7 +157,7 @@ def _identical_images(dataset: Dataset) -> dict[str, list[str]]:
     groups = defaultdict(list)
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         prints = pool.map(fingerprint, (path for _, path in images))
-        for (split, path), key in zip(tqdm(images, "Reading images", leave=False, disable=None), prints, strict=True):
+        for (split, path), key in zip(progress_bar(images, "Reading images", leave=False), prints, strict=True):
             groups[key].append((split, path))
     findings.raise_refusals(dataset.root)
     for group in groups.values():

@@ -1,72 +1,185 @@
-"""Reading a labelled folder, whatever its format and layout."""
+"""Reads a labelled folder, whatever its format and layout."""
 
 import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from ..errors import InputError
 from .assemble import Assembler
-from .folder import SPLITS, Folder
-from .formats.coco import CocoReader
+from .folder import Folder
+from .formats.coco import CocoReader, with_spare_ids
+from .formats.cvat import CvatReader, find_cvat
+from .formats.labelme import find_labelme, read_labelme
 from .formats.voc import read_voc
 from .formats.yolo import YoloReader
-from .formats.yolo_names import find_name_lists, find_yaml, read_descriptions
+from .formats.yolo_names import Description, describe_by_lists, describe_by_yaml, find_yaml
+from .images import measure_intensity
 from .labels import Findings
 from .records import Dataset, UserId
+from .split_names import SPLITS, SplitNames
+from .survey import survey
 
 __all__ = ["Dataset", "load_dataset"]
 
 logger = logging.getLogger(__name__)
 
 _DEVKIT_YEAR = re.compile(r"(VOCdevkit/)?VOC20\d\d/")
+_LABEL_FOLDERS = ("annotations", "annotation", "labels", "json", "jsons")
 
 
 def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True, masks: bool = False) -> Dataset:
-    """Read Pascal VOC, COCO or YOLO labels from a folder, or from one COCO JSON or YOLO YAML file.
+    """Read a folder of Pascal VOC, COCO, YOLO, LabelMe or CVAT labels. The folder is never changed.
 
-    Raises one InputError that names every file that cannot be read rightly. Scoring passes `require_images=False`.
-    With `masks`, the records also carry COCO's segmentations or VOC's SegmentationObject images.
+    `root` may also be one COCO JSON file, CVAT XML file, YOLO YAML file or darknet .data file. Scoring passes
+    `require_images=False`. With `masks`, the records also carry the objects' masks. Raises one InputError that names
+    every file that cannot be read correctly.
+
+    >>> dataset = load_dataset("my_folder")
+    >>> dataset.class_names, len(dataset.splits["train"])
+    (['cat', 'dog'], 120)
     """
     path = Path(os.path.abspath(os.path.expanduser(root)))  # noqa: PTH100, PTH111 (links keep their names)
     folder, chosen = _open_folder(path)
-    refusals = Findings()
+    passed_over = Findings()
     for load in _loaders(folder, chosen):
-        assembler = Assembler(folder, Findings(), require_images, masks)
-        if dataset := load(assembler):
-            assembler.findings.raise_refusals(path)
-            passed_over = {
+        attempt = _Attempt(folder, require_images, masks)
+        if dataset := load(attempt):
+            attempt.findings.raise_refusals(path)
+            notes = {
                 f"labels of another format passed over, because: {cause}": files
-                for cause, files in refusals.refused.items()
+                for cause, files in passed_over.refused.items()
             }
-            dataset = replace(dataset, root=path, mended=dataset.mended | passed_over)
-            for note in dataset.notes:
-                logger.warning("%s: %s", path.name, note)
-            return dataset
-        refusals.refused |= assembler.findings.refused
-    refusals.raise_refusals(path)
-    raise InputError(
-        f"{path}: no labelled images found. Expected Pascal VOC (an XML file an image), COCO (a JSON file with "
-        "images, annotations and categories) or YOLO (a text file an image, and data.yaml or classes.txt)"
+            return finish(replace(dataset, root=path, mended=dataset.mended | notes), path.name, require_images)
+        passed_over.refused |= attempt.findings.refused
+        passed_over.mended |= attempt.findings.mended
+    passed_over.raise_refusals(path)
+    has_class_list = bool(find_yaml(folder) or describe_by_lists(folder, Findings()))
+    reasons = "".join(
+        f"\n  {files[0]}: {kind}" for kind, files in passed_over.mended.items() if "images left" not in kind
     )
+    raise InputError(f"{path}: no labelled images found.{reasons}\n  {survey(folder, has_class_list)}")
 
 
-def _loaders(folder: Folder, chosen: str | None) -> list[Callable[[Assembler], Dataset | None]]:
-    """The formats to try. The first that labels any image is the data's."""
+def finish(dataset: Dataset, title: str, require_images: bool) -> Dataset:
+    """Log the notes, and measure how the training images become 8 bits."""
+    for note in dataset.notes:
+        logger.warning("%s: %s", title, note)
+    first = next(iter(dataset.splits.values()))
+    return dataset.with_intensity(measure_intensity(first.file_names)) if require_images else dataset
+
+
+class _Attempt:
+    """Reads the folder as one format. Each method returns None if that format labels no image."""
+
+    def __init__(self, folder: Folder, require_images: bool, masks: bool) -> None:
+        self.folder, self.masks = folder, masks
+        self.findings, self.splits = Findings(), SplitNames()
+        self.assembler = Assembler(folder.root, self.findings, require_images, masks)
+
+    def voc(self, files: list[str]) -> Dataset | None:
+        self.assembler.add_all(read_voc(self.folder, files, self.findings, self.splits, self.masks))
+        return self._build("voc", sorted(self.assembler.seen_names))
+
+    def devkit(self) -> Dataset | None:
+        """VOC2007 and VOC2012 live in a folder of data sets, beside others that are no part of them."""
+        for name in sorted({path.partition("/")[0] for path in self.folder.images if not _DEVKIT_YEAR.match(path)}):
+            self.findings.mend(name, "left out, beside the VOC devkit")
+        self.folder.keep(_DEVKIT_YEAR)
+        return self.voc(self.folder.ending_in(".xml"))
+
+    def labelme(self, files: list[str]) -> Dataset | None:
+        if files:
+            self.assembler.add_all(read_labelme(self.folder, files, self.findings, self.splits))
+        return self._build("labelme", sorted(self.assembler.seen_names))
+
+    def cvat(self, files: list[str]) -> Dataset | None:
+        reader = CvatReader(self.folder, self.findings, self.splits, self.assembler.require_images)
+        self.assembler.add_all(reader.read(files))
+        return self._build("cvat", reader.class_names(list(self.assembler.seen_names)))
+
+    def yolo_yaml(self, files: list[str]) -> Dataset | None:
+        return self._yolo(describe_by_yaml(self.folder, files, self.findings))
+
+    def yolo_lists(self, data_file: str | None = None) -> Dataset | None:
+        return self._yolo(describe_by_lists(self.folder, self.findings, data_file))
+
+    def _yolo(self, descriptions: list[Description]) -> Dataset | None:
+        if descriptions:
+            reader = YoloReader(self.folder, self.findings, self.splits, descriptions, self.masks)
+            self.assembler.add_all(reader.read(), needs_size=True)
+        ids: dict[str, UserId] = {}
+        for index, name in enumerate(name for description in descriptions for name in description.names):
+            ids.setdefault(name, index)
+        return self._build("yolo", list(ids), list(ids.values()))
+
+    def coco(self, files: list[str]) -> Dataset | None:
+        reader = CocoReader(self.folder, self.findings, self.splits, self.masks)
+        self.assembler.add_all(reader.read(files))
+        if not self.assembler.images:
+            return None
+        numbering = {split: reader.numbering[split] for split in SPLITS if split in reader.numbering}
+        listed = (name for names in numbering.values() for name in names)
+        names = list(dict.fromkeys([*listed, *self.assembler.seen_names]))
+        ids = with_spare_ids(numbering, names)
+        dataset = self._build("coco", names, next(ids[split] for split in ("val", "test", "train") if split in ids))
+        return dataset and replace(dataset, is_official_coco=reader.is_official, split_category_ids=ids)
+
+    def _build(self, label_format: str, names: list[str], ids: Sequence[UserId] = ()) -> Dataset | None:
+        if not self.assembler.images:
+            return None
+        self.splits.report(self.findings)
+        splits = self.assembler.build(names, fractions=label_format == "yolo")
+        return Dataset(
+            self.folder.root, label_format, names, [*(ids or range(len(names)))], splits, self.findings.mended
+        )
+
+
+Loader = Callable[[_Attempt], Dataset | None]
+
+
+def _loaders(folder: Folder, chosen: str | None) -> list[Loader]:
+    """The formats to try, in order. The first that labels any image is the data's."""
     if chosen:
-        return [partial(_load_coco if chosen.lower().endswith(".json") else _load_yolo, files=[chosen])]
+        suffix = Path(chosen).suffix.lower()
+        if suffix == ".data":
+            return [partial(_Attempt.yolo_lists, data_file=chosen)]
+        return [
+            partial({".json": _Attempt.coco, ".xml": _Attempt.cvat}.get(suffix, _Attempt.yolo_yaml), files=[chosen])
+        ]
     if any(_DEVKIT_YEAR.match(path) for path in folder.ending_in(".xml")):
-        return [_load_devkit]
-    coco = partial(_load_coco, files=folder.ending_in(".json"))
-    mostly_xml = 2 * len(folder.ending_in(".xml")) >= len(folder.images)
-    return [
-        partial(_load_yolo, files=find_yaml(folder)),
-        *((_load_voc, coco) if mostly_xml else (coco, _load_voc)),
-        partial(_load_yolo, files=find_name_lists(folder)),
+        return [_Attempt.devkit]
+    cvat, labelme = find_cvat(folder), find_labelme(folder)
+    voc, coco = (sorted(set(folder.ending_in(end)) - set(other)) for end, other in ((".xml", cvat), (".json", labelme)))
+    texts = sum(map(folder.has_image_named, folder.ending_in(".txt"))) if voc or labelme else 0
+
+    def rank(count: int) -> int:
+        """A few stray files must not hide the labels of most images."""
+        return 0 if 2 * count >= len(folder.images) else 2
+
+    ranked: list[tuple[int, Loader, list[str]]] = [
+        (-1, partial(_Attempt.yolo_yaml, files=find_yaml(folder)), []),
+        (rank(len(voc)), partial(_Attempt.voc, files=voc), voc),
+        (0, partial(_Attempt.coco, files=coco), []),
+        (0, partial(_Attempt.cvat, files=cvat), cvat),
+        (rank(len(labelme)), partial(_Attempt.labelme, files=labelme), labelme),
+        (rank(texts) + 1, _Attempt.yolo_lists, []),
     ]
+    ranked.sort(key=lambda entry: entry[0])
+    return [
+        partial(_noting_others, load, [path for *_, files in ranked[position + 1 :] for path in files])
+        for position, (_, load, _) in enumerate(ranked)
+    ]
+
+
+def _noting_others(load: Loader, others: list[str], attempt: _Attempt) -> Dataset | None:
+    if dataset := load(attempt):
+        for path in others:
+            attempt.findings.mend(path, f"label files of another format than {dataset.format.upper()}, not read")
+    return dataset
 
 
 def _open_folder(path: Path) -> tuple[Folder, str | None]:
@@ -74,64 +187,14 @@ def _open_folder(path: Path) -> tuple[Folder, str | None]:
     try:
         if not path.is_file():
             return Folder(path), None
-        if path.suffix.lower() not in (".json", ".yaml", ".yml"):
+        if path.suffix.lower() not in (".json", ".xml", ".yaml", ".yml", ".data"):
             raise InputError(
-                f"{path}: expected a folder, a COCO JSON file or a YOLO YAML file. Unpack an archive first"
+                f"{path}: expected a folder, or a COCO JSON, CVAT XML, YOLO YAML or darknet .data file. "
+                "Unpack an archive first"
             )
-        root = path.parents[1] if path.parent.name.lower() == "annotations" else path.parent
-        return Folder(root), path.relative_to(root).as_posix()
+        folder = None if path.parent.name.lower() == "annotations" else Folder(path.parent)
+        if folder is None or (not folder.images and path.parent.name.lower() in _LABEL_FOLDERS):
+            folder = Folder(path.parents[1])
+        return folder, path.relative_to(folder.root).as_posix()
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror}") from None
-
-
-def _build(assembler: Assembler, label_format: str, ids: dict[str, UserId]) -> Dataset | None:
-    if not assembler.images:
-        return None
-    splits = assembler.build(list(ids), fractions=label_format == "yolo")
-    return Dataset(
-        assembler.folder.root, label_format, list(ids), list(ids.values()), splits, assembler.findings.mended
-    )
-
-
-def _load_voc(assembler: Assembler) -> Dataset | None:
-    assembler.add_all(read_voc(assembler.folder, assembler.findings, bool(assembler.masks)))
-    return _build(assembler, "voc", {name: index for index, name in enumerate(sorted(assembler.seen_names))})
-
-
-def _load_devkit(assembler: Assembler) -> Dataset | None:
-    """VOC2007 and VOC2012 live in a folder of data sets, beside others that are no part of them."""
-    folder = assembler.folder
-    for name in sorted({path.partition("/")[0] for path in folder.images if not _DEVKIT_YEAR.match(path)}):
-        assembler.findings.mend(name, "left out, beside the VOC devkit")
-    folder.keep(_DEVKIT_YEAR)
-    return _load_voc(assembler)
-
-
-def _load_yolo(assembler: Assembler, files: list[str]) -> Dataset | None:
-    if not files:
-        return None
-    descriptions = read_descriptions(assembler.folder, files, assembler.findings)
-    if descriptions:
-        assembler.add_all(YoloReader(assembler.folder, assembler.findings, descriptions).read(), needs_size=True)
-    ids: dict[str, UserId] = {}
-    first_free = 0
-    for description in descriptions:
-        for index, name in enumerate(description.names):
-            ids.setdefault(name, first_free + index)
-        first_free += len(description.names)
-    return _build(assembler, "yolo", ids)
-
-
-def _load_coco(assembler: Assembler, files: list[str]) -> Dataset | None:
-    reader = CocoReader(assembler.folder, assembler.findings, bool(assembler.masks))
-    assembler.add_all(reader.read(files))
-    if not assembler.images:
-        return None
-    splits = [split for split in SPLITS if split in reader.numbering]
-    names = list(
-        dict.fromkeys([*(name for split in splits for name in reader.numbering[split]), *assembler.seen_names])
-    )
-    ids = {split: reader.category_ids(names, split) for split in splits}
-    scored = next(split for split in ("val", "test", "train") if split in ids)
-    dataset = _build(assembler, "coco", dict(zip(names, ids[scored], strict=True)))
-    return dataset and replace(dataset, is_official_coco=reader.is_official, split_category_ids=ids)

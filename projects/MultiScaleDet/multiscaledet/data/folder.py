@@ -1,35 +1,20 @@
-"""The files of a data folder, and finding an image from what a label file calls it."""
+"""Lists the files of a data folder, and finds the image that a label file refers to."""
 
 import os
 import re
 from functools import cached_property, lru_cache
 from pathlib import Path
-from posixpath import basename, dirname
+from posixpath import basename, dirname, splitext
 
 from .images import IMAGE_SUFFIXES
 from .paths import PathIndex, fold, is_image, name_likeness, spellings, tails, without_image_suffix
+from .split_names import split_of
 
-__all__ = ["SPLITS", "Folder", "fold", "is_image", "split_of"]
+__all__ = ["Folder", "fold", "is_image"]
 
-SPLITS = ("train", "val", "test")
-_SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "trainset", "valminusminival"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "valset", "minival", "eval", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
 # System folders, and masks that have the same names as the images.
 _SKIPPED_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "lost+found", "segmentationclass", "segmentationobject"}
 _IMAGE_FOLDERS = ("", "jpegimages", "images", "image", "imgs", "img", "data")
-
-
-@lru_cache(maxsize=4096)
-def split_of(path: str) -> str | None:
-    """The split that the innermost telling part of a path names: "valid/x.json" and "instances_val2017" are val."""
-    for part in reversed(path.split("/")):
-        for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", part):
-            if split := _SPLIT_WORDS.get(word.lower()):
-                return split
-    return None
 
 
 class Folder:
@@ -66,7 +51,7 @@ class Folder:
         return [path for path in self.files if path.lower().endswith(endings)]
 
     def keep(self, pattern: re.Pattern[str]) -> None:
-        """Forget the other files. For use before any image is looked up."""
+        """Forget the other files. Call it before any image is looked up."""
         self.files, self.images = (list(filter(pattern.match, paths)) for paths in (self.files, self.images))
 
     @cached_property
@@ -77,14 +62,26 @@ class Folder:
     def _splits_with_folders(self) -> set[str | None]:
         return {split_of(dirname(path)) for path in self.images}
 
-    def find_image(self, written: str, label_file: str) -> str | None:
-        """The absolute path of the image that `label_file` calls `written`, with any suffix or none."""
+    def has_image_named(self, label_file: str) -> bool:
+        """Whether any image has this file's name, but for the suffix."""
+        return bool(self._index.ending_in(fold(without_image_suffix(splitext(basename(label_file))[0]))))
+
+    def find_image(self, written: str, label_file: str, hint: str = "") -> str | None:
+        """The absolute path of the image that `label_file` calls `written`, with any suffix or none.
+
+        A path that leads out of the label file's folder is followed if it exists. Any other is matched by its ending.
+        `hint` is a second path of the same image, which decides between images of one name.
+        """
+        if written.startswith(("/", "..")):
+            path = os.path.normpath(os.path.join(self.root, dirname(label_file), written.replace("\\", "/")))  # noqa: PTH118
+            if os.path.isfile(path):  # noqa: PTH113 (a name that is too long is no error here)
+                return path
         if not self.images:
             return None
         for spelling in spellings(written):
             key = fold(without_image_suffix(spelling))
             if candidates := self._candidates(key, label_file):
-                return self.absolute(_choose(candidates, spelling, label_file))
+                return self.absolute(_choose(candidates, spelling, label_file, hint))
         return None
 
     def _candidates(self, key: str, label_file: str) -> list[str]:
@@ -112,16 +109,17 @@ def _image_places(directory: str) -> tuple[str, ...]:
     return tuple("/".join(["", *filter(None, place), ""]) for place in places)
 
 
-def _choose(candidates: list[str], written: str, label_file: str) -> str:
+def _choose(candidates: list[str], written: str, label_file: str, hint: str) -> str:
     if len(candidates) == 1:
         return candidates[0]
-    label_parts = label_file.split("/")
+    label_parts, hint_parts = label_file.split("/"), fold(hint).split("/")
 
-    def likeness(path: str) -> tuple[int, bool, bool, bool, bool]:
+    def likeness(path: str) -> tuple[int, ...]:
         return (
             len(os.path.commonprefix([path.split("/"), label_parts])),  # noqa: RUF071 (compares parts, not letters)
             *name_likeness(path, written),
             basename(dirname(path)) in label_parts[-1],  # instances_train2017.json -> train2017/
+            len(os.path.commonprefix([fold(path).split("/")[::-1], hint_parts[::-1]])),  # noqa: RUF071
         )
 
     second, best = sorted(candidates, key=likeness)[-2:]

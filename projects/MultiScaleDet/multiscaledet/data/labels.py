@@ -1,25 +1,31 @@
-"""What a format's reader hands over, and the findings that it collects on the way."""
+"""What a format's reader produces, the notes and errors that it collects, and the parsing that readers share."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 from ..errors import InputError
 from .records import UserId
 
 MAX_BOXES_PER_IMAGE = 100_000
 MAX_LABEL_BYTES = 64 * 2**20  # a file that labels one image
+NO_AREA = "points, lines and skeletons left out, which enclose no area"
+SHARED_NAME = "classes that share a name, read as one"
 NO_TEST_LABELS = "test splits left out that have no labels"
 
-# Class name, x1, y1, x2, y2, iscrowd, difficult, area (0 if not stated). A plain tuple: there are millions.
+_IGNORE_FIELDS = frozenset(("iscrowd", "is_crowd", "crowd", "ignore", "ignored", "isgroupof"))
+
+Corners = tuple[float, float, float, float]  # x1, y1, x2, y2
+# Class name, x1, y1, x2, y2, iscrowd, difficult, area (0 if not stated). A plain tuple, as there may be millions.
 Box = tuple[str, float, float, float, float, bool, bool, float]
 
 
 class LabelledImage(NamedTuple):
-    """One image's labels as they are written, before they meet the image."""
+    """One image's labels as they are written, before they are checked against the image."""
 
     split: str
     source: str  # names the labels in messages
@@ -29,11 +35,12 @@ class LabelledImage(NamedTuple):
     stated_size: tuple[float, float]  # width, height; 0 if not stated
     boxes: list[Box]
     masks: Sequence[bytes] = ()  # a description for each box, if they were asked for; see masks.py
+    label_file: str = ""  # absolute; empty if there is none
 
 
 @dataclass
 class Findings:
-    """What was mended and what is refused, each as cause -> files, so that all of it can be told at once."""
+    """Notes on what was repaired or assumed, and errors. Each is cause -> files, so all can be reported at once."""
 
     mended: dict[str, list[str]] = field(default_factory=dict)
     refused: dict[str, list[str]] = field(default_factory=dict)
@@ -56,23 +63,45 @@ class Findings:
         except ValueError as error:
             self.refuse(source, str(error))
 
-    def raise_refusals(self, root: Path) -> None:
+    def raise_refusals(self, root: Path | str) -> None:
         lines = [f"{', '.join(dict.fromkeys(files))}: {cause}" for cause, files in self.refused.items()]
         if lines:
             raise InputError(f"Cannot read the data in {root}:\n  " + "\n  ".join(lines))
 
 
 def read_label_bytes(path: str) -> bytes:
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each file is a fifth of the reading time)
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs a fifth of the reading time)
         if file.seek(0, 2) > MAX_LABEL_BYTES:
             raise ValueError(f"larger than the limit of {MAX_LABEL_BYTES >> 20} MiB for one label file")
         file.seek(0)
         return file.read()
 
 
+def read_head(path: str) -> bytes:
+    """Enough of a file to recognise its format, with the zero bytes of UTF-16 taken out. Empty if it is unreadable."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return file.read(2**14).replace(b"\0", b"")
+    except OSError:
+        return b""
+
+
 def read_lines(path: str) -> list[str]:
     """The stripped lines of a text file, blank ones included."""
     return [line.strip() for line in read_label_bytes(path).decode("utf-8-sig").splitlines()]
+
+
+@contextmanager
+def parsing_xml(data: bytes) -> Iterator[bytes]:
+    """Gives the bytes to parse, and turns the parser's errors into ValueError."""
+    if b"<!ENTITY" in data.replace(b"\0", b""):
+        raise ValueError("declares XML entities, which labels do not need and which are not read")
+    try:
+        yield data.lstrip()
+    except (ElementTree.ParseError, LookupError) as error:
+        raise ValueError(f"not well-formed XML ({error})") from None
+    except ValueError as error:  # the parser does not know the declared encoding
+        raise ValueError(f"{error}; save it as UTF-8") from None
 
 
 def to_number(value: object, name: str) -> float:
@@ -97,6 +126,17 @@ def to_size(width: object, height: object) -> tuple[float, float]:
 
 def to_flag(value: object, name: str) -> bool:
     word = str(value).strip().lower()
-    if word in ("0", "", "none", "false", "no", "unspecified"):
+    if word in ("0", "", "none", "false", "no", "n", "null", "unspecified", "__undefined__"):
         return False
-    return word in ("1", "true", "yes") or to_number(value, name) != 0
+    return word in ("1", "true", "yes", "y") or to_number(value, name) != 0
+
+
+def read_flags(fields: Mapping[str, object]) -> tuple[bool, bool]:
+    """(iscrowd, difficult) from an object's fields or attributes. A region to ignore is treated as a crowd."""
+    iscrowd = difficult = False
+    for name, value in fields.items():
+        if value and (key := name.lower()) in _IGNORE_FIELDS:
+            iscrowd |= to_flag(value, name)
+        elif value and key == "difficult":
+            difficult |= to_flag(value, name)
+    return iscrowd, difficult

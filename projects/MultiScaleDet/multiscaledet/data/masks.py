@@ -1,11 +1,12 @@
-"""Objects' masks, kept as the labels describe them and drawn only when their image is trained on.
+"""Objects' masks, stored as the labels describe them and drawn only when they are needed.
 
-A description is JSON: null, or an object with COCO's polygons, COCO's size and counts, or VOC's file and number.
+A description is JSON. It is null, or holds COCO's polygons, COCO's run lengths, a file and number of VOC's, a patch of
+pixels with its position, or the descriptions of several parts.
 """
 
 import json
 from array import array
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -19,7 +20,7 @@ NO_MASK = b"null"
 
 
 def describe_segmentation(segmentation: Any) -> bytes:
-    """From a COCO annotation's. Raises ValueError if it is neither polygons nor run lengths."""
+    """From COCO's `segmentation` field. Raises ValueError if it is neither polygons nor run lengths."""
     if not segmentation:
         return NO_MASK
     try:
@@ -42,6 +43,22 @@ def describe_segmentation(segmentation: Any) -> bytes:
 def describe_region(path: str, number: int) -> bytes:
     """The pixels of value `number` in a palette image."""
     return json.dumps({"file": path, "number": number}).encode()
+
+
+def describe_patch(pixels: np.ndarray, left: int, top: int) -> bytes:
+    """An (H, W) bool patch, as the lengths of its runs of zeros and ones, row by row."""
+    changes = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
+    runs = np.diff(changes, prepend=0, append=pixels.size).tolist()
+    return json.dumps({"runs": runs, "width": pixels.shape[1], "left": left, "top": top}).encode()
+
+
+def describe_parts(descriptions: list[bytes]) -> bytes:
+    parts = [description for description in descriptions if description != NO_MASK] or [NO_MASK]
+    return parts[0] if len(parts) == 1 else b'{"parts": [%s]}' % b",".join(parts)
+
+
+def pixels_of_runs(runs: list[int], width: int) -> np.ndarray:
+    return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(-1, width)
 
 
 @dataclass(frozen=True)
@@ -68,26 +85,22 @@ class Masks:
 
     def draw(self, height: int, width: int) -> list[np.ndarray | None]:
         """(H, W) uint8 zeros and ones for each box of one image. Raises ValueError if one cannot be drawn."""
-        from pycocotools import mask as coco_mask
-
         read_regions = cache(_read_regions)
-        masks: list[np.ndarray | None] = []
-        for (start, end), scale in zip(self.spans.tolist(), self.scales, strict=True):
-            match json.loads(self.descriptions[start:end]):
-                case {"polygons": polygons}:
-                    sides = np.array([width, height])  # drawing takes memory by the length of an outline
-                    points = ((np.reshape(part, (-1, 2)) * scale).clip(-sides, 2 * sides) for part in polygons)
-                    parts = [part.ravel().tolist() for part in points]
-                    pixels = coco_mask.decode(coco_mask.merge(coco_mask.frPyObjects(parts, height, width)))
-                case {"size": size, "counts": counts} as runs:
-                    pixels = coco_mask.decode(runs if isinstance(counts, str) else coco_mask.frPyObjects(runs, *size))
-                case {"file": path, "number": number}:
-                    pixels = (read_regions(path) == number).view(np.uint8)
-                case _:
-                    masks.append(None)
-                    continue
-            masks.append(_fit(pixels, height, width))
-        return masks
+        return [mask and _draw(mask, scale, height, width, read_regions) for mask, scale in self._parsed()]
+
+    def polygons(self, height: int, width: int) -> list[list[list[float]]]:
+        """COCO's polygons for each box of one image, or [] where it has no mask."""
+        read_regions, outlines = cache(_read_regions), []
+        for mask, scale in self._parsed():
+            if mask and "polygons" in mask:
+                outlines.append(_scaled(mask["polygons"], scale, height, width))
+            else:
+                outlines.append(_trace(_draw(mask, scale, height, width, read_regions)) if mask else [])
+        return outlines
+
+    def _parsed(self) -> Iterable[tuple[Any, np.ndarray]]:
+        masks = (json.loads(self.descriptions[start:end]) for start, end in self.spans.tolist())
+        return zip(masks, self.scales, strict=True)
 
 
 class MaskCollector:
@@ -101,6 +114,47 @@ class MaskCollector:
 
     def build(self, scales: np.ndarray) -> Masks:
         return Masks(bytes(self._descriptions), np.column_stack([self._ends[:-1], self._ends[1:]]), scales)
+
+
+def _draw(
+    mask: dict[str, Any], scale: np.ndarray, height: int, width: int, read_regions: Callable[[str], np.ndarray]
+) -> np.ndarray:
+    from pycocotools import mask as coco_mask
+
+    match mask:
+        case {"parts": parts}:
+            return np.max([_draw(part, scale, height, width, read_regions) for part in parts], axis=0)
+        case {"polygons": polygons}:
+            parts = coco_mask.frPyObjects(_scaled(polygons, scale, height, width), height, width)
+            pixels = coco_mask.decode(coco_mask.merge(parts))
+        case {"size": size, "counts": counts}:
+            pixels = coco_mask.decode(mask if isinstance(counts, str) else coco_mask.frPyObjects(mask, *size))
+        case {"runs": runs, "left": left, "top": top}:
+            canvas = Image.new("L", (round(width / scale[0]), round(height / scale[1])))
+            canvas.paste(Image.fromarray(pixels_of_runs(runs, mask["width"]).view(np.uint8)), (left, top))
+            pixels = np.asarray(canvas)
+        case _:
+            pixels = (read_regions(mask["file"]) == mask["number"]).view(np.uint8)
+    return _fit(pixels, height, width)
+
+
+def _scaled(polygons: list[list[float]], scale: np.ndarray, height: int, width: int) -> list[list[float]]:
+    sides = np.array([width, height])  # drawing takes memory by the length of an outline, so far points are clipped
+    return [(np.reshape(part, (-1, 2)) * scale).clip(-sides, 2 * sides).ravel().tolist() for part in polygons]
+
+
+def _trace(pixels: np.ndarray) -> list[list[float]]:
+    """Polygons along the pixels' edges. Each hole is joined to its outline by a slit of no width."""
+    import cv2
+
+    doubled = pixels.repeat(2, 0).repeat(2, 1)  # OpenCV traces pixel centres, which then round to the edges
+    contours, tree = cv2.findContours(doubled, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outlines: dict[int, list[float]] = {}
+    for index, contour in enumerate(contours):
+        ring, parent = ((contour + 1) // 2).ravel().astype(float).tolist(), int(tree[0, index, 3])
+        outline = outlines.setdefault(index if parent < 0 else parent, [])
+        outline += ring + ring[:2] + outline[:2]
+    return list(outlines.values())
 
 
 def _read_regions(path: str) -> np.ndarray:

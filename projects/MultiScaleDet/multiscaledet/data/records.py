@@ -1,4 +1,4 @@
-"""The one record type that every label format is read into."""
+"""The records that every label format is read into."""
 
 import json
 import os
@@ -15,7 +15,15 @@ from .masks import Masks
 Record = dict[str, Any]  # Detectron2's dataset dict
 UserId = int | str
 
-_IMAGE_COLUMNS = ("encoded_paths", "encoded_ids", "heights", "widths", "ignore_exif", "box_counts")
+_IMAGE_COLUMNS = (
+    "encoded_paths",
+    "encoded_label_files",
+    "encoded_ids",
+    "heights",
+    "widths",
+    "ignore_exif",
+    "box_counts",
+)
 _BOX_COLUMNS = ("boxes", "classes", "iscrowd", "difficult", "areas")
 
 
@@ -40,14 +48,22 @@ class Records(Sequence[Record]):
     areas: np.ndarray  # (M,) COCO's own where it gives one, else the box's
     masks: Masks | None = None  # if they were asked for
     intensity: Intensity = field(default_factory=Intensity)  # how deep and transparent images become 8 bits
+    encoded_label_files: np.ndarray = field(default_factory=lambda: np.zeros(0, "S1"))  # (N,) bytes; b"" for none
     offsets: np.ndarray = field(init=False)  # (N + 1,) image i has boxes offsets[i]:offsets[i + 1]
 
     def __post_init__(self) -> None:
         self.offsets = np.concatenate([[0], np.cumsum(self.box_counts)]).astype(np.int64)
+        if not len(self.encoded_label_files):
+            self.encoded_label_files = np.zeros(len(self), "S1")
 
     @property
     def file_names(self) -> list[str]:
         return [os.fsdecode(path) for path in self.encoded_paths.tolist()]
+
+    @property
+    def label_files(self) -> list[str]:
+        """The absolute path of the file that holds each image's labels, or "" if there is none."""
+        return [os.fsdecode(path) for path in self.encoded_label_files.tolist()]
 
     @property
     def image_ids(self) -> list[UserId]:
@@ -123,19 +139,24 @@ class Records(Sequence[Record]):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A labelled folder, read."""
+    """What `load_dataset` returns: the class names, and the records of each split.
+
+    >>> dataset = load_dataset("my_folder")
+    >>> dataset.splits["train"][0]["annotations"][0]["bbox"]
+    [10.0, 8.0, 30.0, 28.0]
+    """
 
     root: Path
-    format: str  # "voc", "coco" or "yolo"
+    format: str  # "voc", "coco", "yolo", "labelme" or "cvat"
     class_names: list[str]
     category_ids: list[UserId]  # the user's id of each class; the class index where the format has none
     splits: dict[str, Records]  # among "train", "val" and "test"; disjoint and not empty
-    mended: dict[str, list[str]] = field(default_factory=dict)  # each kind of mending -> the file of each instance
+    mended: dict[str, list[str]] = field(default_factory=dict)  # each kind of repair or guess -> its files
     is_official_coco: bool = False
     split_category_ids: dict[str, list[UserId]] = field(default_factory=dict)
 
     def category_ids_of(self, split: str) -> list[UserId]:
-        """The ids of the classes in this split's own label file: COCO files can number them apart."""
+        """The ids of the classes in this split's own label file: COCO files may each number them differently."""
         return self.split_category_ids.get(split, self.category_ids)
 
     @property
@@ -149,7 +170,7 @@ class Dataset:
 
     @property
     def notes(self) -> list[str]:
-        """A line for each kind of mending, with its count and its first few files."""
+        """A line for each kind of repair or guess, with its count and its first few files."""
         return [describe(kind, files) for kind, files in self.mended.items()]
 
 

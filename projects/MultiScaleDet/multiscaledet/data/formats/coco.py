@@ -1,8 +1,8 @@
-"""COCO: JSON files of images, categories and annotations, wherever a tool puts them."""
+"""COCO: JSON files that list images, categories and annotations."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from posixpath import basename
@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ..folder import Folder, split_of
-from ..labels import NO_TEST_LABELS, Box, Findings, LabelledImage, to_flag, to_number, to_size
+from ..folder import Folder
+from ..labels import NO_TEST_LABELS, SHARED_NAME, Box, Findings, LabelledImage, to_size
 from ..masks import describe_segmentation
 from ..records import UserId
+from ..split_names import SplitNames, split_of
+from .coco_boxes import Entry, Size, drop_outline, read_annotation
 from .writer import ImageLabels, Writer
 
-Entry = dict[str, Any]
 Boxes = dict[str, list[Box]]  # by image key
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "stuff_", "image_info_", "labels_")
@@ -26,16 +27,20 @@ _LABEL_NAME = re.compile(r"instances|annotation|coco|label|^(train|val|valid|tes
 
 @dataclass
 class CocoReader:
-    """Yields the images of every COCO file, and learns their categories on the way."""
+    """Yields the images of every COCO file, and collects their categories."""
 
     folder: Folder
     findings: Findings
+    splits: SplitNames
     with_masks: bool
     numbering: dict[str, dict[str, UserId]] = field(default_factory=dict)  # split -> class name -> the user's id
     is_official: bool = False
 
     def read(self, files: list[str]) -> Iterator[LabelledImage]:
         if any(basename(path).startswith("instances_") for path in files):
+            for path in files:
+                if basename(path).startswith("labels_"):  # CVAT's image tags, or someone's boxes
+                    self.findings.mend(path, "JSON files not read, because there are instances_*.json files")
             files = [path for path in files if not basename(path).startswith(_OTHER_TASKS)]
         for path in files:
             with self.findings.reading(path):
@@ -45,22 +50,23 @@ class CocoReader:
         content = _parse(Path(self.folder.absolute(path)), self.with_masks)
         if not isinstance(content, dict) or not ("images" in content or {"annotations", "categories"} <= set(content)):
             return
-        split = split_of(path) or "train"
-        if split == "test" and not content.get("annotations"):
+        if split_of(path) == "test" and not content.get("annotations"):
             self.findings.mend(path, NO_TEST_LABELS)
             return
         images, annotations = _entries(content, "images"), _entries(content, "annotations")
-        names = self._read_categories(_entries(content, "categories"), annotations, split, path)
-        if len(names) == 80 and (names.get("1"), names.get("90")) == ("person", "toothbrush"):
-            self.is_official = all(_OFFICIAL_NAME.search(_file_name(image)) for image in images)
-
         by_id: dict[str, Entry] = {}
         for image in images:
             first = by_id.setdefault(_key(image, "id"), image)
             if _file_name(first) != _file_name(image):
                 self.findings.refuse(path, f"{_file_name(first)} and {_file_name(image)} share the id {image['id']}")
-        boxes, masks = self._read_annotations(annotations, by_id, names, path)
+        splits = {key: self._split(image, path) for key, image in by_id.items()}
+        in_splits = set(splits.values()) or {split_of(path) or "train"}
+        names = self._read_categories(_entries(content, "categories"), annotations, in_splits, path)
+        if len(names) == 80:
+            self.is_official = is_official({name: key for key, name in names.items()}, map(_file_name, images))
+
         sizes = {key: to_size(image.get("width"), image.get("height")) for key, image in by_id.items()}
+        boxes, masks = self._read_annotations(annotations, sizes, names, path)
         if _are_corners(boxes, sizes):
             raise ValueError("its boxes look like [x1, y1, x2, y2], but COCO's are [x, y, width, height]")
 
@@ -68,15 +74,20 @@ class CocoReader:
             written = _file_name(image)
             source = f"{path} ({written or f'image {key}'})"
             with self.findings.reading(source):
-                found = self.folder.find_image(written, path)
+                found = self.folder.find_image(written, path, hint=str(image.get("path") or ""))
                 place = found or self.folder.absolute(written or key)
-                labels = boxes.pop(key), masks.pop(key, ())
-                yield LabelledImage(split, source, place, bool(found), _user_id(image["id"]), sizes[key], *labels)
+                labels = boxes.pop(key), masks.pop(key, ()), self.folder.absolute(path)
+                yield LabelledImage(splits[key], source, place, bool(found), user_id(image["id"]), sizes[key], *labels)
+
+    def _split(self, image: Entry, path: str) -> str:
+        """A file that is named after no split may state one for each image."""
+        stated = None if split_of(path) else image.get("split") or image.get("subset")
+        return self.splits.of(f"{path}/{stated}" if stated else path)
 
     def _read_annotations(
-        self, annotations: list[Entry], images: dict[str, Entry], names: dict[str, str], path: str
+        self, annotations: list[Entry], sizes: dict[str, Size], names: dict[str, str], path: str
     ) -> tuple[Boxes, dict[str, list[bytes]]]:
-        boxes: Boxes = {key: [] for key in images}
+        boxes: Boxes = {key: [] for key in sizes}
         masks: dict[str, list[bytes]] = {}
         annotations.reverse()
         while annotations:  # each is freed as it is read
@@ -87,20 +98,23 @@ class CocoReader:
                     self.findings.refuse(path, f"image_id {image_key} is not among its images")
                 elif category_key not in names:
                     self.findings.refuse(path, f"category_id {category_key} is not among its categories")
-                else:
-                    boxes[image_key].append(_read_box(annotation, names[category_key]))
+                elif box := read_annotation(annotation, names[category_key], sizes[image_key], self.findings, path):
+                    boxes[image_key].append(box)
                     if self.with_masks:
                         masks.setdefault(image_key, []).append(describe_segmentation(annotation.get("segmentation")))
             except ValueError as error:
                 self.findings.refuse(f"{path} (annotation {annotation.get('id', 'without an id')})", str(error))
         return boxes, masks
 
-    def _read_categories(self, categories: list[Entry], annotations: list[Entry], split: str, path: str) -> dict:
+    def _read_categories(
+        self, categories: list[Entry], annotations: list[Entry], splits: set[str], path: str
+    ) -> dict[str, str]:
         """Category key -> class name."""
-        used = {str(_user_id(annotation.get("category_id"))) for annotation in annotations}
+        used = {str(user_id(annotation.get("category_id"))) for annotation in annotations}
         parents = {str(entry.get("supercategory")) for entry in categories}
-        numbering = self.numbering.setdefault(split, {})
+        numberings = [self.numbering.setdefault(split, {}) for split in splits]
         names: dict[str, str] = {}
+        keys: dict[str, str] = {}
         for entry in sorted(categories, key=_id_order):
             key = _key(entry, "id")
             name = "" if entry.get("name") is None else str(entry["name"]).strip()
@@ -111,33 +125,38 @@ class CocoReader:
                 continue  # Roboflow lists the project as a category above the real ones
             if names.setdefault(key, name) != name:
                 self.findings.refuse(path, f"the categories {names[key]!r} and {name!r} share the id {key}")
-            if name in numbering or _user_id(entry["id"]) not in numbering.values():
-                numbering.setdefault(name, _user_id(entry["id"]))
+            if keys.setdefault(name, key) != key:
+                self.findings.mend(f"{path} ({name})", SHARED_NAME)
+            for numbering in numberings:
+                if name in numbering or user_id(entry["id"]) not in numbering.values():
+                    numbering.setdefault(name, user_id(entry["id"]))
         return names
 
-    def category_ids(self, class_names: list[str], split: str) -> list[UserId]:
-        """The split's own ids. A class that its file does not list gets an id that the file does not use."""
-        own = self.numbering[split]
-        numbers = (value for ids in self.numbering.values() for value in ids.values() if str(value).isdecimal())
-        spare = max(map(int, numbers), default=0) + 1
-        return [own.get(name, spare + index) for index, name in enumerate(class_names)]
+
+def with_spare_ids(numbering: dict[str, dict[str, UserId]], class_names: list[str]) -> dict[str, list[UserId]]:
+    """Each split's own id of every class. A class that a split does not list gets an id that no split uses."""
+    numbers = (value for ids in numbering.values() for value in ids.values() if str(value).isdecimal())
+    spare = max(map(int, numbers), default=0) + 1
+    return {
+        split: [own.get(name, spare + index) for index, name in enumerate(class_names)]
+        for split, own in numbering.items()
+    }
+
+
+def is_official(ids: Mapping[str, UserId], file_names: Iterable[str]) -> bool:
+    """Whether these are the COCO data set's own classes and images."""
+    has_classes = len(ids) == 80 and (str(ids.get("person")), str(ids.get("toothbrush"))) == ("1", "90")
+    return has_classes and all(map(_OFFICIAL_NAME.search, file_names))
 
 
 def _parse(path: Path, with_masks: bool) -> Any:
     data = path.read_bytes()
     try:
-        return json.loads(data, object_hook=None if with_masks else _drop_outline)
+        return json.loads(data, object_hook=None if with_masks else drop_outline)
     except (ValueError, RecursionError) as error:
         if _LABEL_NAME.search(path.name) or b'"images"' in data or b'"annotations"' in data:
             raise ValueError(f"not valid JSON ({error})") from None
         return None  # such as the JSON lines of a run's metrics
-
-
-def _drop_outline(entry: Entry) -> Entry:
-    """Outlines are most of a file's memory, and are needed only where there is no box."""
-    if "segmentation" in entry and entry.get("bbox"):
-        del entry["segmentation"]
-    return entry
 
 
 def _entries(content: Entry, name: str) -> list[Entry]:
@@ -147,7 +166,7 @@ def _entries(content: Entry, name: str) -> list[Entry]:
     return entries
 
 
-def _user_id(value: Any) -> UserId:
+def user_id(value: Any) -> UserId:
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, int | str) else str(value)
@@ -157,7 +176,7 @@ def _key(entry: Entry, name: str) -> str:
     """An id, such that 7, 7.0 and "7" are the same."""
     if entry.get(name) is None:
         raise ValueError(f'an entry has no "{name}"')
-    return str(_user_id(entry[name]))
+    return str(user_id(entry[name]))
 
 
 def _id_order(category: Entry) -> tuple[int, str]:
@@ -169,17 +188,7 @@ def _file_name(image: Entry) -> str:
     return str(image.get("file_name") or image.get("filename") or image.get("coco_url") or "").strip()
 
 
-def _read_box(annotation: Entry, name: str) -> Box:
-    bbox = annotation.get("bbox") or _box_of_outline(annotation.get("segmentation"))
-    if not isinstance(bbox, list) or len(bbox) != 4:
-        raise ValueError("bbox is not [x, y, width, height]")
-    x, y, width, height = [to_number(value, "bbox") for value in bbox]
-    x2, y2 = (width, height) if annotation.get("bbox_mode") == 0 else (x + width, y + height)  # Detectron2's XYXY_ABS
-    area = to_number(annotation.get("area") or 0, "area")
-    return name, x, y, x2, y2, to_flag(annotation.get("iscrowd"), "iscrowd"), False, area
-
-
-def _are_corners(boxes: Boxes, sizes: dict[str, tuple[float, float]]) -> bool:
+def _are_corners(boxes: Boxes, sizes: dict[str, Size]) -> bool:
     """Corners read as sizes make every width exceed its x, and carry many boxes well past the edge."""
     spills = []
     for key, (width, height) in sizes.items():
@@ -188,23 +197,6 @@ def _are_corners(boxes: Boxes, sizes: dict[str, tuple[float, float]]) -> bool:
                 return False
             spills.append(width > 0 and (x2 > 1.1 * width or y2 > 1.1 * height))
     return sum(spills) >= max(5, len(spills) / 4)
-
-
-def _box_of_outline(outline: Any) -> list[float]:
-    if isinstance(outline, dict):
-        from pycocotools import mask
-
-        try:
-            encoded = mask.frPyObjects(outline, *outline["size"]) if isinstance(outline["counts"], list) else outline
-            return mask.toBbox(encoded).tolist()
-        except (KeyError, IndexError, TypeError, OverflowError):
-            raise ValueError("has no bbox, and its segmentation is not a run-length mask") from None
-    parts = [part if isinstance(part, list) else [part] for part in outline] if isinstance(outline, list) else []
-    values = [to_number(value, "segmentation") for part in parts for value in part]
-    if len(values) < 4:
-        raise ValueError("has neither a bbox nor a segmentation")
-    xs, ys = values[0::2], values[1::2]
-    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
 
 
 def coco_results(
@@ -232,8 +224,9 @@ class CocoWriter(Writer):
 
     image_folder = "images/default"
 
-    def __init__(self, class_names: Sequence[str]) -> None:
+    def __init__(self, class_names: Sequence[str], category_ids: Sequence[int] = ()) -> None:
         super().__init__(class_names)
+        self.category_ids = category_ids or range(1, len(class_names) + 1)
         self._images: list[Entry] = []
         self._annotations: list[Entry] = []
 
@@ -242,14 +235,20 @@ class CocoWriter(Writer):
         self._images.append(
             {"id": image_id, "file_name": image.file_name, "width": image.width, "height": image.height}
         )
-        for box, index in zip(_to_xywh(image.boxes).round(2).tolist(), image.classes.tolist(), strict=True):
-            ids = {"id": len(self._annotations) + 1, "image_id": image_id, "category_id": index + 1}
-            self._annotations.append(ids | {"bbox": box, "area": box[2] * box[3], "iscrowd": 0, "segmentation": []})
+        fields = image.fields or [{}] * len(image.boxes)
+        for box, index, more in zip(
+            _to_xywh(image.boxes).round(3).tolist(), image.classes.tolist(), fields, strict=True
+        ):
+            ids = {"id": len(self._annotations) + 1, "image_id": image_id, "category_id": self.category_ids[index]}
+            self._annotations.append(
+                {**ids, "bbox": box, "area": box[2] * box[3], "iscrowd": 0, "segmentation": [], **more}
+            )
         return {}
 
     def text(self) -> str:
         categories = [
-            {"id": index, "name": name, "supercategory": ""} for index, name in enumerate(self.class_names, 1)
+            {"id": index, "name": name, "supercategory": ""}
+            for index, name in zip(self.category_ids, self.class_names, strict=True)
         ]
         content = {"images": self._images, "annotations": self._annotations, "categories": categories}
         return json.dumps({"info": {}, "licenses": [], **content})

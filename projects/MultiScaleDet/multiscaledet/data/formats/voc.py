@@ -1,178 +1,176 @@
-"""Pascal VOC: one XML file an image, in a devkit or beside the images."""
+"""Pascal VOC: an XML file for each image, in a devkit or beside the images."""
 
 import colorsys
+import math
 import re
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from posixpath import basename, dirname, splitext
 from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
-from ..folder import Folder, split_of
+from ..folder import Folder
 from ..labels import (
-    NO_TEST_LABELS,
     Box,
+    Corners,
     Findings,
     LabelledImage,
+    parsing_xml,
+    read_flags,
     read_label_bytes,
     read_lines,
     to_flag,
     to_number,
     to_size,
 )
-from ..masks import describe_region
+from ..masks import NO_MASK, describe_region
 from ..paths import fold, tails, without_image_suffix
+from ..records import Record
+from ..shapes import Region, polygon_region, turned_box
+from ..split_lists import assign_splits, has_image_sets, report_unused_images
+from ..split_names import SplitNames
 from .writer import ImageLabels, Writer, lines
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_LIST_FILE = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?:main/)?(?P<name>[^/]+)\.txt")
+_USUAL_TAGS = frozenset(("name", "pose", "truncated", "occluded", "difficult", "bndbox", "part"))
 
 
-def read_voc(folder: Folder, findings: Findings, with_masks: bool) -> Iterator[LabelledImage]:
+def read_voc(
+    folder: Folder, files: list[str], findings: Findings, splits: SplitNames, with_masks: bool
+) -> Iterator[LabelledImage]:
     used = set()
-    for split, path in _assign_splits(folder, findings):
+    for split, path in assign_splits(folder, files, "XML", findings, splits):
         with findings.reading(path):
-            root = _parse(read_label_bytes(folder.absolute(path)))
-            objects = list(root.iter("object"))
+            root = _parse(folder.absolute(path))
+            objects = [element for element in root.iter("object") if len(element)]
             if root.tag != "annotation" and not objects:
                 findings.mend(path, "XML files left out that are not VOC labels")
                 continue
-            boxes = [box for element in objects if len(element) for box in _read_object(element)]
-            size = root.find("size")
-            stated = (0.0, 0.0) if size is None else to_size(size.findtext("width"), size.findtext("height"))
+            found = [_read_object(element) for element in objects]
+            boxes = [box for parts in found for box, _ in parts]
+            masks = _masks(Path(folder.absolute(path)), found) if with_masks else []
             name = without_image_suffix(path[:-4])
-            image = _find_image(folder, path, (root.findtext("filename") or "").strip())
+            image = _find_image(folder, path, root)
             used.add(image)
             expected = image or folder.absolute(name.replace("Annotations/", "JPEGImages/") + ".jpg")
-            masks = _describe_masks(Path(folder.absolute(path)), objects) if with_masks else []
-            yield LabelledImage(split, path, expected, bool(image), basename(name), stated, boxes, masks)
-    if not any(_LIST_FILE.fullmatch(fold(path)) for path in folder.ending_in(".txt")):
-        for path in folder.images:
-            if folder.absolute(path) not in used:
-                findings.mend(path, "images left out that have no XML file")
+            yield LabelledImage(
+                split,
+                path,
+                expected,
+                bool(image),
+                basename(name),
+                _stated_size(root),
+                boxes,
+                masks,
+                folder.absolute(path),
+            )
+    if not has_image_sets(folder):
+        report_unused_images(folder, used, "XML", findings)
 
 
-def _parse(data: bytes) -> ElementTree.Element:
-    if b"<!ENTITY" in data.replace(b"\0", b""):
-        raise ValueError("declares XML entities, which labels do not need and which are not read")
-    try:
-        root = ElementTree.fromstring(data.lstrip())
-    except (ElementTree.ParseError, LookupError) as error:
-        raise ValueError(f"not well-formed XML ({error})") from None
-    except ValueError as error:
-        raise ValueError(f"{error}; save it as UTF-8") from None
+def read_voc_dicts(devkit: Path, split: str, class_names: Sequence[str], findings: Findings) -> list[Record]:
+    """The images of one list as Detectron2's dicts, for a data set that `register_pascal_voc` registered."""
+    records = []
+    for image_id in filter(None, read_lines(str(devkit / f"ImageSets/Main/{split}.txt"))):
+        with findings.reading(path := f"Annotations/{image_id}.xml"):
+            root = _parse(str(devkit / path))
+            annotations = []
+            objects = (element for element in root.iter("object") if len(element))
+            for (name, *corners, iscrowd, difficult, _), _mask in (box for one in objects for box in _read_object(one)):
+                if name not in class_names:
+                    raise ValueError(f"the class {name!r} is not among the registered class names")
+                box = {"bbox": corners, "bbox_mode": "XYXY_ABS", "iscrowd": iscrowd, "difficult": difficult}
+                annotations.append(box | {"category_id": class_names.index(name)})
+            width, height = _stated_size(root)
+            image = {
+                "file_name": str(devkit / f"JPEGImages/{image_id}.jpg"),
+                "image_id": image_id,
+                "label_file": str(devkit / path),
+            }
+            records.append(image | {"width": width, "height": height, "annotations": annotations})
+    return records
+
+
+def _parse(path: str) -> Element:
+    with parsing_xml(read_label_bytes(path)) as data:
+        root = ElementTree.fromstring(data)
     if root.tag != "annotation":  # in a namespace, or in capitals
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2].lower()
     return root
 
 
-def _read_object(element: ElementTree.Element) -> Iterator[Box]:
+def _stated_size(root: Element) -> tuple[float, float]:
+    size = root.find("size")
+    return (0.0, 0.0) if size is None else to_size(size.findtext("width"), size.findtext("height"))
+
+
+def _read_object(element: Element) -> list[tuple[Box, bytes]]:
+    """Its boxes, each with a description of its mask."""
     name = (element.findtext("name") or "").strip()
     if not name:
         raise ValueError("an <object> has no <name>")
-    boxes = element.findall("bndbox")  # direct children: a <part> has a box of its own
-    if not boxes:
+    regions = [Region(_read_bndbox(box)) for box in element.findall("bndbox")]  # not those of its <part>s
+    if regions and all(child.tag in _USUAL_TAGS for child in element):
+        flags = False, to_flag(element.findtext("difficult"), "difficult")
+        return [((name, *region.corners, *flags, 0.0), NO_MASK) for region in regions]
+
+    fields = {child.tag.lower(): (child.text or "").strip() for child in element}
+    for attribute in element.iterfind("attributes/attribute"):  # CVAT's
+        if value := (attribute.findtext("value") or "").strip():
+            fields[(attribute.findtext("name") or "").strip().lower()] = value
+    if any(to_flag(fields.get(key), key) for key in ("deleted", "outside")):
+        return []
+    degrees = to_number(fields.get("rotation") or 0, "rotation")
+    regions = [Region(turned_box(region.corners, degrees)) for region in regions]
+    if (turned := element.find("robndbox[cx]")) is not None:
+        regions = [Region(_read_robndbox(turned))]
+    elif outline := _read_polygon(element):
+        regions = [region._replace(mask=outline.mask) for region in regions] or [outline]
+    if not regions:
         raise ValueError(f"the object {name!r} has no <bndbox>")
-    difficult = to_flag(element.findtext("difficult"), "difficult")
-    for box in boxes:
-        x1, y1, x2, y2 = [to_number(box.findtext(corner), corner) for corner in _CORNERS]
-        # Pixels count from 1 and both ends are inside, so the lower end moves, whichever tag holds it.
-        x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
-        y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
-        yield name, x1, y1, x2, y2, False, difficult, 0.0
+    return [((name, *region.corners, *read_flags(fields), 0.0), region.mask) for region in regions]
 
 
-def _describe_masks(labels: Path, objects: list[ElementTree.Element]) -> list[bytes]:
-    """In SegmentationObject's images, the XML file's first object is 1, its second 2, and so on."""
+def _read_bndbox(box: Element) -> Corners:
+    x1, y1, x2, y2 = [to_number(box.findtext(corner), corner) for corner in _CORNERS]
+    # Pixels count from 1 and both ends are inside the box, so the lower end moves, whichever tag holds it.
+    x1, x2 = (x1 - 1, x2) if x1 <= x2 else (x1, x2 - 1)
+    y1, y2 = (y1 - 1, y2) if y1 <= y2 else (y1, y2 - 1)
+    return x1, y1, x2, y2
+
+
+def _read_robndbox(box: Element) -> Corners:
+    """roLabelImg's turned box: a centre, a size and an angle in radians."""
+    x, y, width, height, angle = [to_number(box.findtext(tag), tag) for tag in ("cx", "cy", "w", "h", "angle")]
+    return turned_box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), math.degrees(angle))
+
+
+def _read_polygon(element: Element) -> Region | None:
+    """Roboflow writes <x1>, <y1>, <x2>, ...; the LabelMe website writes a <pt> with <x> and <y> for each point."""
+    tags = (tag for tag in element.iterfind("polygon//*") if re.fullmatch(r"[xy]\d*", tag.tag))
+    outline = [to_number(tag.text, "a polygon's point") for tag in tags]
+    return polygon_region(outline) if outline else None
+
+
+def _masks(labels: Path, objects: list[list[tuple[Box, bytes]]]) -> list[bytes]:
+    """In SegmentationObject's images, the XML file's first object has the value 1, its second 2, and so on."""
     path = labels.parent.parent / "SegmentationObject" / f"{labels.stem}.png"
     if not path.is_file():
-        return []
-    numbered = enumerate(objects, 1)
-    return [describe_region(str(path), number) for number, element in numbered for _ in element.findall("bndbox")]
+        return [mask for parts in objects for _, mask in parts]
+    return [describe_region(str(path), number) for number, parts in enumerate(objects, 1) for _ in parts]
 
 
-def _find_image(folder: Folder, path: str, filename: str) -> str | None:
+def _find_image(folder: Folder, path: str, root: Element) -> str | None:
     """The XML file's own name comes first, because <filename> goes stale when files are renamed."""
     if not folder.images:
         return None
-    stem = basename(path)[:-4]
+    stem, filename = basename(path)[:-4], (root.findtext("filename") or "").strip()
     agrees = without_image_suffix(basename(fold(filename))) == fold(stem)
     near = f"{dirname(path)}/"  # the name of train/test1.xml says nothing of its split
-    return folder.find_image(tails(filename)[-1] if agrees else stem, near) or folder.find_image(filename, near)
-
-
-def _assign_splits(folder: Folder, findings: Findings) -> Iterator[tuple[str, str]]:
-    """(split, XML file), by the ImageSets lists of each devkit year, and elsewhere by the names of the folders."""
-    unclaimed = folder.ending_in(".xml")
-    for base, lists in sorted(_find_lists(folder).items(), reverse=True):  # inner folders first
-        inside = {path: key[len(base) : -4] for path in unclaimed if (key := fold(path)).startswith(base)}
-        by_name: dict[str, list[str]] = defaultdict(list)
-        for path, key in inside.items():
-            for tail in tails(without_image_suffix(key)):
-                by_name[tail].append(path)
-        members = {name: _read_list(folder, path, by_name, findings) for name, path in lists.items()}
-        listed = {path for paths in members.values() for path in paths}
-        if not listed:
-            continue
-        in_val = {path for name, paths in members.items() if split_of(name) == "val" for path in paths}
-        pairs = (
-            (split_of(name) or "train", path)
-            for name, paths in members.items()
-            for path in paths
-            if not (name.endswith(("trainval", "train_val")) and path in in_val)
-        )
-        yield from dict.fromkeys(pairs)
-        for path in inside:
-            if path not in listed:
-                findings.mend(path, "XML files left out that no list in ImageSets names")
-        unclaimed = [path for path in unclaimed if path not in inside]
-    for path in unclaimed:
-        yield split_of(dirname(path)) or "train", path
-
-
-def _find_lists(folder: Folder) -> dict[str, dict[str, str]]:
-    """Folder -> list name -> file. Lists for one class (cat_train.txt) count only where there are no others."""
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    for path in folder.ending_in(".txt"):
-        if match := _LIST_FILE.fullmatch(fold(path)):
-            found[match["base"]][match["name"]] = path
-    for base, lists in found.items():
-        named = {name: path for name, path in lists.items() if split_of(name) or name == "default"}
-        whole = {name: path for name, path in named.items() if "_" not in name or name == "train_val"}
-        found[base] = whole or named or lists
-    return found
-
-
-def _read_list(folder: Folder, path: str, by_name: dict[str, list[str]], findings: Findings) -> list[str]:
-    """The XML files of a list, whose lines are ids, file names or paths, perhaps followed by a class's 1, 0 or -1."""
-    members, missing = [], []
-    with findings.reading(path):
-        for line in filter(None, read_lines(folder.absolute(path))):
-            matches = by_name.get(fold(line)) or _match_loosely(fold(line), by_name)
-            if len(matches) > 1:  # A and a, or a copy in a deeper folder
-                matches = [match for match in matches if match.endswith(f"/{line}.xml")] or matches
-                depth = min(match.count("/") for match in matches)
-                matches = [match for match in matches if match.count("/") == depth]
-            if len(matches) > 1:
-                findings.refuse(path, f"{line} could be {' or '.join(matches)}")
-            members += matches[:1]
-            if not matches:
-                missing.append(line)
-    if missing and not members and split_of(basename(path)) == "test":  # VOC2012's test labels are not public
-        findings.mend(path, NO_TEST_LABELS)
-    else:
-        for line in missing:
-            findings.refuse(f"{line}.xml", f"listed in {path}, but not found")
-    return members
-
-
-def _match_loosely(line: str, by_name: dict[str, list[str]]) -> list[str]:
-    for entry in (line, re.sub(r"\s+(-1|0|1)$", "", line)):
-        for tail in tails(without_image_suffix(entry.strip('"').removesuffix(".xml"))):
-            if tail in by_name:
-                return by_name[tail]
-    return []
+    hint = root.findtext("path") or f"{root.findtext('folder')}/{filename}"
+    own_name = tails(filename)[-1] if agrees else stem
+    return folder.find_image(own_name, near, hint) or folder.find_image(filename, near, hint)
 
 
 class VocWriter(Writer):
@@ -205,6 +203,6 @@ class VocWriter(Writer):
         }
 
 
-def _add_children(parent: ElementTree.Element, **children: object) -> None:
+def _add_children(parent: Element, **children: object) -> None:
     for tag, value in children.items():
         ElementTree.SubElement(parent, tag).text = re.sub(r"[\x00-\x1f\ud800-\udfff]", "", str(value))  # not in XML

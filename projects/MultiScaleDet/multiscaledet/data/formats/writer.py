@@ -1,7 +1,7 @@
 """What the writers of all formats share. They make text; the caller copies the images and writes the files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ class ImageLabels(NamedTuple):
     boxes: np.ndarray  # (N, 4) x1, y1, x2, y2 in pixels from 0
     classes: np.ndarray  # (N,) index into the class names
     image_id: UserId | None = None  # COCO only; by default the images count from 1
+    fields: Sequence[Mapping[str, object]] = ()  # COCO only: more keys for each annotation, such as iscrowd
 
 
 class Writer(ABC):
