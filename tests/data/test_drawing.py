@@ -30,7 +30,7 @@ def test_the_highest_score_is_on_top(scores):
     assert (both == alone)[:40].all() and tuple(both[70, 150]) == class_colour(best) and not image.any()
 
 
-@pytest.mark.parametrize("pair", ["猫犬", "鼹龘", "ねこ", "고양", "γλ", "жд", "ườ", "قط", "חת", "बल", "แม"])
+@pytest.mark.parametrize("pair", ["猫犬", "鼹龘", "ねこ", "고양", "γλ", "жд", "ườ", "قط", "חת"])
 def test_letters_of_other_scripts_are_drawn_without_system_fonts(pair, monkeypatch):
     monkeypatch.setattr("matplotlib.font_manager.findSystemFonts", list)
     first, second, unknown = (label_pixels((50, 50, 90, 90), text) for text in (*pair, "?"))

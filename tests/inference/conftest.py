@@ -1,3 +1,8 @@
+import itertools
+import resource
+import signal
+from contextlib import contextmanager
+
 import cv2
 import numpy as np
 import pytest
@@ -5,6 +10,8 @@ import torch
 from torch import nn
 
 from multiscaledet import Detector
+from multiscaledet.cli import main
+from multiscaledet.inference import demo
 from multiscaledet.inference.views import Views
 from multiscaledet.modeling.base import BaseDetector
 from multiscaledet.modeling.batches import Detections, pad_stack
@@ -64,3 +71,58 @@ def listed():
         return sorted((*box, index) for box, index in zip(boxes, found.pred_classes.tolist(), strict=True))
 
     return make
+
+
+@pytest.fixture
+def detector(patch_detector):
+    return patch_detector(names=("red", r"$\green$ 100%", "blue"))
+
+
+@pytest.fixture
+def detect(detector, monkeypatch, tmp_path):
+    """The command's exit status, in an empty folder and with no display."""
+    monkeypatch.setattr(Detector, "from_checkpoint", lambda *_: detector)
+    monkeypatch.setattr(demo, "has_screen", lambda: False)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        try:
+            return main(["detect", "--checkpoint", "model.pth", *words])
+        except SystemExit as stop:
+            return stop.code
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    yield run
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.fixture
+def on_call(detector):
+    """Do something at the start of the model's n-th pass."""
+
+    def arrange(number, action):
+        passes = itertools.count(1)
+
+        def before_pass(*_):
+            if next(passes) == number:
+                action()
+
+        detector.model.register_forward_pre_hook(before_pass)
+
+    return arrange
+
+
+@pytest.fixture
+def file_size_limit():
+    """Stands in for a full disk."""
+
+    @contextmanager
+    def limited(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limited

@@ -1,28 +1,18 @@
 import json
 import os
+import re
+import signal
 from pathlib import Path
 
 import cv2
-import numpy as np
 import pytest
 from PIL import Image
 
-from multiscaledet import Detector
+from multiscaledet import Detector, load_dataset
 from multiscaledet.cli import main
-from multiscaledet.inference import demo
-from multiscaledet.inference.drawing import draw
+from multiscaledet.inference import demo, pipeline
 
 PATCH = (32, 16, 80, 64, 1)
-
-
-@pytest.fixture
-def detect(patch_detector, monkeypatch, tmp_path):
-    """The command, in an empty folder and with no display."""
-    detector = patch_detector(names=("red", r"$\green$ 100%", "blue"))
-    monkeypatch.setattr(Detector, "from_checkpoint", lambda *_: detector)
-    monkeypatch.setattr(demo, "has_screen", lambda: False)
-    monkeypatch.chdir(tmp_path)
-    return lambda *words: main(["detect", "--checkpoint", "model.pth", *words])
 
 
 @pytest.fixture
@@ -40,7 +30,9 @@ def entries(folder="output/detect"):
 
 
 def drawings(folder="output/detect"):
-    return sorted(path.relative_to(folder).as_posix() for path in Path(folder).rglob("*.*") if path.suffix != ".json")
+    return sorted(
+        path.relative_to(folder).as_posix() for path in Path(folder).rglob("*.*") if path.suffix not in (".json", "")
+    )
 
 
 def test_an_image_gives_a_drawing_and_coco_results(detect, save, tmp_path):
@@ -57,14 +49,6 @@ def test_an_image_gives_a_drawing_and_coco_results(detect, save, tmp_path):
     }
     drawn, original = cv2.imread("output/detect/a.png"), cv2.imread("a.png")
     assert drawn.shape == original.shape and (drawn != original).any() and not drawn[85:].any()
-
-
-def test_marks_have_their_colour_and_leave_the_picture_alone(patch_detector, paint):
-    image = paint(400, 600, [(100, 100, 300, 300, 1)]) | np.uint8([40, 0, 10])
-    drawn = draw(image, patch_detector([[600, 400]])(image), ["a", "b", "c"])
-    assert (drawn[150:290, 110:290] == image[150:290, 110:290]).all() and (drawn[310:] == image[310:]).all()
-    blue, green, red = drawn[200, 99].tolist()  # the second class is pink
-    assert red > blue > green
 
 
 @pytest.mark.parametrize(
@@ -126,6 +110,8 @@ def test_an_input_is_never_drawn_over(detect, save, capsys, output):
         (["--input", "a.png", "--tile", "5"], "tile size"),
         (["--video-input", "missing.mp4"], "no such video"),
         (["--video-input", "notes.mp4"], "not a video"),
+        (["--input", "a.png", "--classes", "Blue"], "did you mean 'blue'"),
+        (["--input", "a.png", "--class-thresholds", "cat=0.5"], "no class 'cat'"),
         (["--webcam", "--labels", "voc"], "needs images"),
     ],
 )
@@ -144,62 +130,92 @@ def test_the_threshold_one_output_file_and_tiles(detect, save):
     assert entries() == []
 
 
-def frame_count(path):
-    return cv2.VideoCapture(path).get(cv2.CAP_PROP_FRAME_COUNT)
+def test_a_users_photos_under_the_output_are_neither_replaced_nor_left_out(detect, save, capsys):
+    save("photos/a.png", "photos/day2/a.png", "mine/detections.png")
+    before = Path("photos/day2/a.png").read_bytes()
+    assert detect("--input", "photos", "--output", "photos/day2") == 2
+    assert detect("--input", "photos/a.png", "--output", "photos/day2") == 2
+    assert "will not overwrite" in capsys.readouterr().err and Path("photos/day2/a.png").read_bytes() == before
+    assert [path.name for path in Path("photos/day2").iterdir()] == ["a.png"]
+    Path("mine/detections.json").write_text("[]")
+    assert detect("--input", "photos/a.png", "--output", "mine") == 2
+    Path("photos/day2/a.png").rename("photos/day2/b.png")
+    assert detect("--input", "photos", "--output", "photos/day2") == 0
+    assert sorted(entry["image_id"] for entry in entries("photos/day2")) == ["a", "b"]
 
 
-@pytest.mark.parametrize("output, written", [("out", "out/clip é.mp4"), ("out/x.avi", "out/x.avi")])
-def test_video(detect, paint, output, written):
-    writer = cv2.VideoWriter("clip é.avi", cv2.VideoWriter.fourcc(*"MJPG"), 12, (128, 96))
-    for patches in ([PATCH], [], [PATCH]):
-        writer.write(paint(96, 128, patches))
-    writer.release()
-    assert detect("--video-input", "clip é.avi", "--output", output) == 0
-    assert [entry["image_id"] for entry in entries("out")] == [0, 2]
-    assert frame_count(written) == 3 and cv2.VideoCapture(written).get(cv2.CAP_PROP_FPS) == 12
+def test_other_images_into_the_same_folder_keep_the_earlier_results(detect, save):
+    save("monday/a.png")
+    save("tuesday/a.png", patch=(0, 0, 20, 20, 0))
+    for day in ("monday", "tuesday", "tuesday"):
+        assert detect("--input", day) == 0
+    (earlier,) = json.loads(Path("output/detect/detections.earlier-1.json").read_text())
+    assert [earlier["category_id"], entries()[0]["category_id"]] == [1, 0]
+    assert drawings() == ["a.earlier-1.png", "a.png"]
 
 
-class Camera:
-    """Gives its frames, and then the user presses Ctrl-C. Like many cameras it reports no frame rate."""
-
-    def __init__(self, frames):
-        self.frames, self.released = frames, False
-
-    def read(self):
-        if not self.frames:
-            raise KeyboardInterrupt
-        frame = self.frames.pop()
-        return frame is not None, frame
-
-    def get(self, _):
-        return -1.0
-
-    def release(self):
-        self.released = True
-
-
-@pytest.mark.parametrize("screen, frames", [(False, 3), (True, 2)])
-def test_a_webcam_is_recorded_until_ctrl_c_or_esc(detect, paint, monkeypatch, screen, frames):
-    camera, keys = Camera([paint(96, 128, [PATCH])] * 3), iter([-1, 27])
-    with monkeypatch.context() as patch:
-        patch.setattr(cv2, "VideoCapture", lambda _: camera)
-        patch.setattr(cv2, "imshow", lambda *_: None)
-        patch.setattr(cv2, "waitKey", lambda _: next(keys))
-        patch.setattr(demo, "has_screen", lambda: screen)
-        assert detect("--webcam") == 0
-    assert camera.released and len(entries()) == frame_count("output/detect/webcam.mp4") == frames
+@pytest.mark.parametrize(
+    "words, recorded, drawn",
+    [
+        ([], [0, 1, 2], [1, 2]),
+        (["--class-thresholds", "blue=0.95", "red=0.1"], [0, 1], [0, 1]),
+        (["--confidence-threshold", "0.95", "--class-thresholds", "blue=0.1"], [2], [2]),
+        (["--classes", "blue", "red"], [0, 2], [2]),
+    ],
+)
+def test_each_class_has_its_threshold(detect, detector, paint, words, recorded, drawn):
+    detector.class_thresholds = {"red": 0.99}
+    image = paint(96, 128, [(8 + 40 * index, 30, 38 + 40 * index, 80, index) for index in range(3)])
+    cv2.imwrite("a.png", image)
+    assert detect("--input", "a.png", *words) == 0
+    assert sorted(entry["category_id"] for entry in entries()) == recorded
+    marked = (cv2.imread("output/detect/a.png") != image)[80].any(1)
+    assert [index for index in range(3) if marked[20 + 40 * index]] == drawn
 
 
-def test_ctrl_c_in_a_video_keeps_what_was_done_and_exits_130(detect, paint, monkeypatch):
-    Path("clip.mp4").touch()
-    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera([paint(96, 128, [PATCH])] * 2))
-    assert detect("--video-input", "clip.mp4") == 130 and len(entries()) == 2
+@pytest.mark.parametrize("labels", [[], ["--labels", "coco"]])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_keeps_the_images_that_were_done(detect, save, on_call, number, labels):
+    save(*(f"in/{index:02}.png" for index in range(40)))
+    on_call(3, lambda: signal.raise_signal(number))
+    assert detect("--input", "in", "--output", "out", *labels) == 128 + number
+    assert len(entries("out")) == len(list(Path("out").rglob("*.png"))) == 32
+    assert not labels or len(load_dataset("out").splits["train"]) == 32
 
 
-def test_no_webcam(detect, monkeypatch, capsys):
-    monkeypatch.setattr(cv2, "VideoCapture", lambda _: Camera([None]))
-    assert detect("--webcam") == 2
-    assert "no webcam" in capsys.readouterr().err
+def test_a_full_disk_is_named_and_leaves_a_readable_list(detect, save, file_size_limit, capsys):
+    save(*(f"in/{'long name ' * 20}{index}.png" for index in range(40)))
+    with file_size_limit(12_000):
+        assert detect("--input", "in") == 2
+    assert "detections.json: could not be written" in capsys.readouterr().err and 5 < len(entries()) < 40
+
+
+def test_large_images_are_held_a_few_at_a_time(detect, detector, save, monkeypatch):
+    save(*(f"in/{index}.png" for index in range(6)))
+    monkeypatch.setattr(pipeline, "_MOST_PIXELS", 20_000)
+    assert detect("--input", "in") == 0
+    assert [shape[0] for shape in detector.model.batches] == [2, 2, 2] and len(entries()) == 6
+
+
+def test_an_image_with_too_many_tiles_costs_none_of_its_batch(detect, save, monkeypatch, capsys):
+    monkeypatch.setattr("multiscaledet.inference.tiles.MAX_TILES", 2)
+    save("in/a.png", "in/c.png")
+    save("in/b.png", shape=(400, 400))
+    assert detect("--input", "in", "--tile", "128") == 2
+    assert "b.png" in capsys.readouterr().err and drawings() == ["a.png", "c.png"]
+
+
+def test_without_a_checkpoint_the_chosen_one_is_named(detect, detector, save, monkeypatch, capsys):
+    save("a.png")
+    words = ["detect", "--config-file", "quickstart.py", "--input", "a.png"]
+    assert main(words) == 2 and "--checkpoint" in capsys.readouterr().err
+    Path("output/quickstart").mkdir(parents=True)
+    for name in ("final", "best"):
+        Path(f"output/quickstart/model_{name}.pth").touch()
+    monkeypatch.setattr("multiscaledet.weights.loading.checkpoint_for", lambda *_: None)
+    monkeypatch.setattr(Detector, "with_weights", lambda *_: detector)
+    assert main(words) == 0
+    assert re.search(r"uses \S+model_final.pth.*--checkpoint \S+model_best.pth", capsys.readouterr().err)
 
 
 def test_linux_without_a_display_has_no_screen(monkeypatch):

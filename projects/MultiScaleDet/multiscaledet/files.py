@@ -69,6 +69,7 @@ class Outputs:
     def __init__(self, command: str, job: object, paths: Iterable[Path] = (), *, inputs: Iterable[Path] = ()) -> None:
         self.command, self.job = command, _job_id(job)
         self._records: dict[Path, dict[tuple[str, str], tuple[str, str]]] = {}
+        self._record_sizes: dict[Path, int] = {}
         self._lock = threading.RLock()
         self._set_aside = 0
         existing = [path for path in paths if os.path.lexists(path)]
@@ -87,9 +88,9 @@ class Outputs:
             return "nobody"
         key = (path.name, _checksum(path))
         with self._lock:
-            if key not in self._records.get(path.parent, {}):  # another process may have written it since
-                self._records[path.parent] = _read_record(path.parent)
-            record = self._records[path.parent]
+            if key not in self._records.get(path.parent, {}):
+                self._refresh(path.parent)
+            record = self._records.get(path.parent, {})
             # A file whose writer was killed cannot be told from one put there later, so it is kept.
             command, its_job = record.get(key) or (record.get((path.name, _UNFINISHED), ("", ""))[0], "")
         if command != self.command:
@@ -123,6 +124,12 @@ class Outputs:
             with suppress(OSError):  # on a full disk, the file stays recorded as unfinished
                 self._note(path, _checksum(path), None)
 
+    def _refresh(self, folder: Path) -> None:
+        """Read the folder's record again if it has grown, as when another process writes there too."""
+        with suppress(FileNotFoundError):
+            if (size := (folder / RECORD).stat().st_size) != self._record_sizes.get(folder):
+                self._records[folder], self._record_sizes[folder] = _read_record(folder), size
+
     def _id(self, job: object) -> str:
         return self.job if job is None else _job_id(job)
 
@@ -139,6 +146,7 @@ class Outputs:
             return
         names = (path.with_stem(f"{path.stem}.earlier-{number}") for number in itertools.count(1))
         kept = path.rename(next(name for name in names if not os.path.lexists(name)))
+        self._note(kept, _checksum(kept), kept.name)
         self._set_aside += 1
         if self._set_aside <= 3:
             logger.info("%s was the result of another job, and is kept as %s", path, kept.name)
@@ -173,7 +181,7 @@ def _enter(record: dict[tuple[str, str], tuple[str, str]], name: str, checksum: 
 def _read_record(folder: Path) -> dict[tuple[str, str], tuple[str, str]]:
     """The command and job for each name and checksum."""
     record: dict[tuple[str, str], tuple[str, str]] = {}
-    with suppress(FileNotFoundError), (folder / RECORD).open(encoding="utf-8", errors="replace") as lines:
+    with (folder / RECORD).open(encoding="utf-8", errors="replace") as lines:
         for line in lines:
             with suppress(ValueError, TypeError):
                 _enter(record, *json.loads(line))

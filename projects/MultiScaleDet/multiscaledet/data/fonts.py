@@ -1,4 +1,4 @@
-"""Finding a font that has the characters of a class name, whatever fonts the system has."""
+"""Finding a font that has the characters of a class name."""
 
 import logging
 from collections.abc import Iterator
@@ -8,17 +8,14 @@ from pathlib import Path
 
 logger = logging.getLogger(__name__)
 
-# These packages hold Noto Sans for Chinese, Japanese and Korean, and for South and Southeast Asian scripts.
-_FONT_PACKAGES = ("noto_cjk_sans_otc", "justmytype_intl_south_asia", "justmytype_intl_sea")
-
 
 def _font_files() -> Iterator[Path]:
-    """Matplotlib's DejaVu Sans (Latin, Greek, Cyrillic, Arabic, Hebrew), the font packages, then the system's fonts."""
+    """Matplotlib's DejaVu Sans (Latin, Greek, Cyrillic, Arabic, Hebrew), Noto Sans CJK, then the system's fonts."""
     import matplotlib
 
     yield Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf"
-    for spec in filter(None, map(find_spec, _FONT_PACKAGES)):
-        yield from sorted(Path(spec.origin or "").parent.rglob("*.tt[fc]"))
+    if spec := find_spec("noto_cjk_sans_otc"):
+        yield from Path(spec.origin or "").parent.glob("*.ttc")
     from matplotlib.font_manager import findSystemFonts
 
     yield from map(Path, sorted(findSystemFonts()))

@@ -1,17 +1,19 @@
-"""Which images the demo was given, and the names of what it writes for them."""
+"""Which images `detect` was given, and the names of what it writes for them."""
 
 import glob
 import itertools
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from ..data.folder import Folder, fold, is_image
+from ..data.folder import Folder
+from ..data.paths import fold, is_image
 from ..errors import InputError
+from ..files import Outputs
 
 
 def find_images(patterns: Sequence[str], output: Path) -> list[Path]:
-    """Files, whole folders and glob patterns, as absolute paths."""
+    """The absolute paths of the images that these files, folders and glob patterns name."""
     found = []
     for pattern in patterns:
         given = Path(pattern).expanduser()
@@ -22,7 +24,7 @@ def find_images(patterns: Sequence[str], output: Path) -> list[Path]:
 
 
 def _search(given: Path, output: Path) -> list[Path]:
-    """Hidden files and folders are left out, and so is earlier output unless the search starts inside it."""
+    """Hidden files and folders are left out, and so are the drawings in `output` unless the search starts there."""
     start, matches = given, [given]
     if not given.is_dir():
         start = Path(*itertools.takewhile(lambda part: not glob.has_magic(part), given.parts))
@@ -31,13 +33,18 @@ def _search(given: Path, output: Path) -> list[Path]:
     images += [match / name for match in matches if match.is_dir() for name in Folder(match).images]
     if start.resolve().is_relative_to(output):
         return images
-    return [path for path in images if output not in path.resolve().parents]
+    earlier = Outputs("detect", None)
+    return [
+        path
+        for path in images
+        if not path.resolve().is_relative_to(output) or earlier.owner(path) in ("nobody", "someone else")
+    ]
 
 
 def output_names(images: Sequence[Path]) -> dict[Path, Path]:
-    """The images' own folders and names, from the folder that they share.
+    """Each image's path within the deepest folder that holds them all.
 
-    Names that differ only in suffix or case get a number: a.jpg and a.png would share one label file.
+    Names that differ only in suffix or case get a number, because a.jpg and a.png would share one label file.
     """
     common = os.path.commonpath([image.parent for image in images])
     names = [image.relative_to(common) for image in images]
@@ -53,8 +60,3 @@ def output_names(images: Sequence[Path]) -> dict[Path, Path]:
 
 def _key(name: Path) -> str:
     return fold(str(name.with_suffix("")))
-
-
-def refuse_overwriting(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    if both := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
-        raise InputError(f"{min(both)}: the drawing would overwrite this input; choose another --output")

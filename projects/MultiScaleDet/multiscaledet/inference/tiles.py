@@ -20,15 +20,15 @@ from ..ops.boxes import centers, iou, sides
 
 MAX_TILES = 10_000
 _OVERLAP = 0.25  # of a tile's side, at least
-_SLACK = 0.02  # of a tile's side: how far two sightings of one edge may differ
-_LARGE = 0.1  # of the image's side: from here up, the pass over the whole image counts
+_SLACK = 0.02  # of a tile's side: how far two tiles may differ on one edge of a box
+_LARGE = 0.1  # of the image's side: the least size of a box that the pass over the whole image may add
 _AGREEMENT = 0.5  # IoU
 _TRUSTED = 1 / 3  # of an object's best score, for another piece to extend its box
 _TILES_AT_ONCE = 16
 
 
 class _Span(NamedTuple):
-    """A tile along one axis. It answers for the boxes whose centres lie from `first` to `last`."""
+    """A tile along one axis. It keeps the boxes whose centres lie from `first` to `last`."""
 
     start: int
     stop: int
@@ -36,8 +36,8 @@ class _Span(NamedTuple):
     last: float
 
 
-class _Sighting(NamedTuple):
-    """What one window showed, in the image's pixels."""
+class _WindowBoxes(NamedTuple):
+    """The detections in one window (a tile or the whole image), in the image's pixels."""
 
     window: Tensor  # (4,)
     boxes: Tensor  # (N, 4)
@@ -45,8 +45,8 @@ class _Sighting(NamedTuple):
     classes: Tensor  # (N,)
     cut: Tensor  # (N,) whether the box reaches an edge of the window beyond which the image goes on
 
-    def select(self, kept: Tensor) -> "_Sighting":
-        return _Sighting(self.window, *(field[kept] for field in self[1:]))
+    def select(self, kept: Tensor) -> "_WindowBoxes":
+        return _WindowBoxes(self.window, *(field[kept] for field in self[1:]))
 
 
 def _spans(length: int, side: int) -> list[_Span]:
@@ -71,32 +71,32 @@ def detect_in_tiles(
             f"{MAX_TILES:,}; use larger tiles"
         )
     places = list(itertools.product(range(len(rows)), range(len(columns))))
-    sightings = []
+    windows = []
     for start in range(0, count, _TILES_AT_ONCE):
         spans = [(rows[row], columns[column]) for row, column in places[start : start + _TILES_AT_ONCE]]
         results = detect([image[y.start : y.stop, x.start : x.stop] for y, x in spans])
         for (y, x), found in zip(spans, results, strict=True):
-            seen = _sighting(found, x.start, y.start, (height, width))
+            seen = _window_boxes(found, x.start, y.start, (height, width))
             xs, ys = centers(seen.boxes).unbind(1)
-            sightings.append(seen.select((x.first <= xs) & (xs <= x.last) & (y.first <= ys) & (ys <= y.last)))
+            windows.append(seen.select((x.first <= xs) & (xs <= x.last) & (y.first <= ys) & (ys <= y.last)))
     (found,) = detect([image])
-    whole = _sighting(found, 0, 0, (height, width))
-    # The tiles saw smaller objects in far more detail, and what fits in their overlap they saw uncut.
+    whole = _window_boxes(found, 0, 0, (height, width))
+    # Only large boxes count here: the tiles saw the others in more detail, and uncut if they fit in the overlap.
     tile_sides = torch.tensor(shape[::-1])
     least = (sides(whole.window) * _LARGE).clamp(tile_sides * _OVERLAP, tile_sides.float())
-    sightings.append(whole.select((sides(whole.boxes) > least).any(1)))
-    boxes, scores, classes = _merge(sightings, _overlapping(places))
+    windows.append(whole.select((sides(whole.boxes) > least).any(1)))
+    boxes, scores, classes = _merge(windows, _overlapping(places))
     merged = Instances((height, width), pred_boxes=Boxes(boxes), scores=scores, pred_classes=classes)
     return merged.to(found.scores.device)
 
 
-def _sighting(found: Instances, left: int, top: int, image_shape: tuple[int, int]) -> _Sighting:
+def _window_boxes(found: Instances, left: int, top: int, image_shape: tuple[int, int]) -> _WindowBoxes:
     found, (height, width) = found.to("cpu"), found.image_size
     window = torch.tensor([left, top, left + width, top + height], dtype=torch.float32)
     boxes = found.pred_boxes.tensor + window[:2].repeat(2)
     inner = window != torch.tensor([0, 0, *image_shape[::-1]])
     cut = (((boxes - window).abs() < sides(window).repeat(2) * _SLACK) & inner).any(1)
-    return _Sighting(window, boxes, found.scores, found.pred_classes, cut)
+    return _WindowBoxes(window, boxes, found.scores, found.pred_classes, cut)
 
 
 def _overlapping(places: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
@@ -109,7 +109,7 @@ def _overlapping(places: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
                 yield number, numbers[neighbour]
 
 
-def _agreements(first: _Sighting, second: _Sighting) -> Tensor:
+def _agreements(first: _WindowBoxes, second: _WindowBoxes) -> Tensor:
     """(N, M) IoU within what both windows see; 0 between classes."""
     low = torch.maximum(first.window[:2], second.window[:2]).repeat(2)
     high = torch.minimum(first.window[2:], second.window[2:]).repeat(2)
@@ -117,15 +117,15 @@ def _agreements(first: _Sighting, second: _Sighting) -> Tensor:
     return overlap * (first.classes[:, None] == second.classes)
 
 
-def _group(sightings: list[_Sighting], pairs: Iterator[tuple[int, int]]) -> Tensor:
+def _group(windows: list[_WindowBoxes], pairs: Iterator[tuple[int, int]]) -> Tensor:
     """A number for each box, the same for the boxes of one object. An object has at most one box in a window."""
-    counts = [len(seen.scores) for seen in sightings]
+    counts = [len(seen.scores) for seen in windows]
     offsets = [0, *itertools.accumulate(counts)]
     links: list[tuple[float, int, int]] = []
     for one, other in pairs:
-        agreement = _agreements(sightings[one], sightings[other])
+        agreement = _agreements(windows[one], windows[other])
         i, j = (agreement >= _AGREEMENT).nonzero(as_tuple=True)
-        strength = agreement[i, j] * sightings[one].scores[i] * sightings[other].scores[j]
+        strength = agreement[i, j] * windows[one].scores[i] * windows[other].scores[j]
         links += zip(strength.tolist(), (i + offsets[one]).tolist(), (j + offsets[other]).tolist(), strict=True)
     groups = list(range(offsets[-1]))
     members = [{window: box} for box, window in enumerate(np.repeat(range(len(counts)), counts).tolist())]
@@ -138,11 +138,11 @@ def _group(sightings: list[_Sighting], pairs: Iterator[tuple[int, int]]) -> Tens
     return torch.tensor(groups, dtype=torch.long)
 
 
-def _merge(sightings: list[_Sighting], pairs: Iterator[tuple[int, int]]) -> tuple[Tensor, Tensor, Tensor]:
-    """Each object's best box, best first. If a seam cut that box, the object's other pieces extend it."""
-    _, *fields = zip(*sightings, strict=True)
+def _merge(windows: list[_WindowBoxes], pairs: Iterator[tuple[int, int]]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each object's highest-scoring box. If a tile's edge cut that box, the object's other pieces extend it."""
+    _, *fields = zip(*windows, strict=True)
     boxes, scores, classes, cut = map(torch.cat, fields)
-    groups = _group(sightings, pairs)
+    groups = _group(windows, pairs)
     order = scores.argsort(descending=True, stable=True)
     objects = defaultdict(list)
     for box, group in zip(order.tolist(), groups[order].tolist(), strict=True):

@@ -1,12 +1,15 @@
 """Running a model on images: at one size, or at several sizes, mirrored and in tiles with the results merged."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import cv2
 import numpy as np
+import torch
 from detectron2.structures import Instances
 
 from ..data.preprocessing import check_size, check_tile, fitted_shape, resize, tile_shape, to_tensor
@@ -14,15 +17,24 @@ from ..errors import InputError
 from ..modeling.base import BaseDetector
 from ..modeling.batches import Detections
 from ..ops.nms import Suppression
-from .onnx_model import OnnxModel
+from .exported import ExportedModel
+from .pipeline import MOST_IMAGES
 from .tiles import detect_in_tiles
 
-_PIXELS_A_BATCH = {"cpu": 500_000, "cuda": 16_000_000}  # on a CPU, larger batches fall out of the cache
+logger = logging.getLogger(__name__)
+
+# The pixels in one pass of a model. On a CPU, larger batches fall out of the cache.
+_PIXELS_A_PASS = {"cpu": 500_000, "cuda": 16_000_000, "mps": 4_000_000}
+_lowered: WeakKeyDictionary[BaseDetector, int] = WeakKeyDictionary()  # for models that have run out of memory
+
+
+class OutOfMemory(InputError, torch.OutOfMemoryError):
+    """The device cannot hold even one image."""
 
 
 @dataclass(frozen=True)
 class Views:
-    """The config's `test` group."""
+    """The config's `test` group: the sizes, mirroring and tiles in which the model sees each image."""
 
     sizes: Sequence[Sequence[int]]  # see `fitted_shape`
     keep_ratio: bool = True
@@ -36,10 +48,16 @@ class Views:
             check_size("each of test.sizes", size)
         check_tile("the tile size", self.tile)
 
-    def detect(self, model: BaseDetector | OnnxModel, images: Sequence[np.ndarray]) -> list[Instances]:
-        detect = (
-            (lambda batch: list(map(model, batch))) if isinstance(model, OnnxModel) else partial(self._merge, model)
-        )
+    def batch_size(self, model: BaseDetector | ExportedModel) -> int:
+        """About how many images fill one pass of the model."""
+        if isinstance(model, ExportedModel):
+            return (model.metadata.input_shape or [1])[0]
+        return min(_images_a_pass(model, min(width * height for width, height in self.sizes)), MOST_IMAGES)
+
+    def detect(self, model: BaseDetector | ExportedModel, images: Sequence[np.ndarray]) -> list[Instances]:
+        detect = model if isinstance(model, ExportedModel) else partial(self._merge, model)
+        if hasattr(model, "session"):  # until export/onnx_file.py has moved to ExportedModel
+            return list(map(model, images))
         shapes = [tile_shape(image.shape[0], image.shape[1], self.sizes[0], self.tile) for image in images]
         whole = iter(detect([image for image, shape in zip(images, shapes, strict=True) if shape == image.shape[:2]]))
         return [
@@ -68,20 +86,42 @@ class Views:
             groups[model.padded_size(*shape)].append(index)
         found: dict[int, Instances] = {}
         for (height, width), members in groups.items():
-            count = max(_PIXELS_A_BATCH.get(model.device.type, 0) // (height * width), 1)
-            for start in range(0, len(members), count):
-                batch, inputs = members[start : start + count], []
+            while members:
+                batch, inputs = members[: _images_a_pass(model, height * width)], []
                 for index in batch:
                     rows, columns = images[index].shape[:2]
                     resized = resize(images[index], shapes[index])
                     pixels = to_tensor(cv2.flip(resized, 1) if mirrored else resized)
                     inputs.append({"image": pixels, "height": rows, "width": columns})
-                found.update(zip(batch, (output["instances"] for output in model(inputs)), strict=True))
+                if (results := _run(model, inputs, height, width)) is not None:
+                    found.update(zip(batch, results, strict=True))
+                    members = members[len(batch) :]
         if mirrored:
             for instances in found.values():
                 boxes = instances.pred_boxes.tensor
                 boxes[:, 0::2] = instances.image_size[1] - boxes[:, 0::2].flip(1)
         return [found[index] for index in range(len(images))]
+
+
+def _images_a_pass(model: BaseDetector, pixels: int) -> int:
+    return max(_lowered.get(model, _PIXELS_A_PASS.get(model.device.type, 0)) // pixels, 1)
+
+
+def _run(model: BaseDetector, inputs: list[dict[str, object]], height: int, width: int) -> list[Instances] | None:
+    """None if the device ran out of memory. The model's passes then hold half as many images."""
+    try:
+        return [output["instances"] for output in model(inputs)]
+    except RuntimeError as error:
+        if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):  # as MPS words it
+            raise
+    if len(inputs) == 1:
+        raise OutOfMemory(
+            f"{model.device} ran out of memory on one image of {width} x {height}; lower test.sizes (and set test.tile "
+            "to keep small objects), close other programs on it, or use train.device=cpu"
+        )
+    _lowered[model] = len(inputs) // 2 * height * width
+    logger.warning("%s ran out of memory; going on with %d images at a time.", model.device, len(inputs) // 2)
+    return None
 
 
 def _suppress(instances: Instances, nms: Suppression) -> Instances:

@@ -1,6 +1,6 @@
 """DETR (Carion et al., 2020) without its classifier, as the timm model `detr_resnet50` with its COCO weights.
 
-B: images, N: cells at stride 32, Q: queries, D: the transformer's width.
+B: images, N: locations of the feature map at stride 32, Q: queries, D: the transformer's width.
 """
 
 import math
@@ -17,12 +17,13 @@ from torch.nn import functional as F
 from ..trunk import TimmPart
 
 DETR = "detr_resnet50"
+HUB_ID, HUB_CLASSIFIER = "facebook/detr-resnet-50", "class_labels_classifier."
 WIDTH = 256
 _HEADS, _LAYERS, _QUERIES, _HIDDEN, _STRIDE = 8, 6, 100, 2048, 32
 
 
 class _Attention(nn.Module):
-    """With its shortcut and norm. Positions are added to the queries and keys, and not to the values."""
+    """Attention with its residual connection and norm. Positions are added to the queries and keys only."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,15 +44,15 @@ class _Layer(nn.Module):
         self.encoder_attn = _Attention() if decodes else None
         self.fc1, self.fc2, self.norm = nn.Linear(WIDTH, _HIDDEN), nn.Linear(_HIDDEN, WIDTH), nn.LayerNorm(WIDTH)
 
-    def forward(self, x: Tensor, at: Tensor, visible: Tensor | None, *cells: Tensor) -> Tensor:
+    def forward(self, x: Tensor, at: Tensor, visible: Tensor | None, *memory: Tensor) -> Tensor:
         x = self.self_attn(x, at, x, at, visible)
         if self.encoder_attn:
-            x = self.encoder_attn(x, at, *cells)
+            x = self.encoder_attn(x, at, *memory)
         return self.norm(x + self.fc2(self.fc1(x).relu()))
 
 
 def _positions(height: int, width: int, sizes: Tensor) -> tuple[Tensor, Tensor]:
-    """Sines of each cell's place in its own image, (B, N, D), and the cells that are not padding, (B, 1, 1, N)."""
+    """The sine position encoding, (B, N, D), and the mask of the locations that are not padding, (B, 1, 1, N)."""
     rows, columns = (torch.arange(length, device=sizes.device) + 1.0 for length in (height, width))
     places = torch.stack(torch.meshgrid(rows, columns, indexing="ij"), dim=-1).flatten(0, 1)
     shares = places / ((sizes[:, None] + _STRIDE - 1) // _STRIDE)  # (B, N, 2)
@@ -74,28 +75,28 @@ class _Transformer(nn.Module):
 
     def forward(self, x: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         at, visible = _positions(x.shape[2], x.shape[3], sizes)
-        cells = self.project(x.flatten(2).transpose(1, 2)).float()  # the shortcuts stay float32, for exact boxes
+        memory = self.project(x.flatten(2).transpose(1, 2)).float()  # residuals stay float32, for exact boxes
         for layer in self.encoder:
-            cells = layer(cells, at, visible)
-        found = cells.new_zeros(x.shape[0], _QUERIES, WIDTH)
+            memory = layer(memory, at, visible)
+        found = memory.new_zeros(x.shape[0], _QUERIES, WIDTH)
         for layer in self.decoder:
-            found = layer(found, self.queries, None, cells, at, visible)
+            found = layer(found, self.queries, None, memory, at, visible)
         found = self.norm(found)
         with torch.autocast(x.device.type, enabled=False):
             center, side = (self.locate(found.float()).sigmoid() * sizes.flip(1).repeat(1, 2)[:, None]).chunk(2, dim=2)
         boxes = torch.cat([center - side / 2, center + side / 2], dim=2)
-        return cells.transpose(1, 2).unflatten(2, x.shape[2:]), found, boxes
+        return memory.transpose(1, 2).unflatten(2, x.shape[2:]), found, boxes
 
 
 class _DetrResNet(ResNet):
-    """As a trunk it is a ResNet-50: timm drops what comes after the last map."""
+    """As a backbone this is a plain ResNet-50, because timm drops what follows the last feature map."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(block=Bottleneck, layers=(3, 4, 6, 3), **options)  # type: ignore[arg-type]
         self.transformer = _Transformer()
 
 
-# From the names in the hub's file, in this order.
+# Patterns in the published tensors' names and their replacements, applied in this order.
 _RENAMINGS = {
     r"^model\.backbone\.conv_encoder\.model\.": "",
     r"^model\.input_projection": "transformer.project",
@@ -108,24 +109,29 @@ _RENAMINGS = {
 }
 
 
-def _from_hub_layout(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    renamed = {f"fc.{name}": tensor for name, tensor in model.get_submodule("fc").state_dict().items()}
+def rename_hub_tensors(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The published tensors under the timm model's names, without the classifier."""
+    renamed = {}
     for name, tensor in state.items():
         for pattern, replacement in _RENAMINGS.items():
             name = re.sub(pattern, replacement, name)  # type: ignore[call-overload]
-        if not name.startswith("class_labels_classifier."):
+        if not name.startswith(HUB_CLASSIFIER):
             renamed[name] = tensor.flatten(1) if name == "transformer.project.weight" else tensor
     return renamed
 
 
+def _from_hub_layout(state: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
+    return model.get_submodule("fc").state_dict(prefix="fc.") | rename_hub_tensors(state)  # timm expects an fc layer
+
+
 @register_model
 def detr_resnet50(pretrained: bool = False, **options: Any) -> nn.Module:
-    options["pretrained_cfg"] = {"hf_hub_id": "facebook/detr-resnet-50", "first_conv": "conv1", "classifier": "fc"}
+    options["pretrained_cfg"] = {"hf_hub_id": HUB_ID, "first_conv": "conv1", "classifier": "fc"}
     return build_model_with_cfg(_DetrResNet, DETR, pretrained, pretrained_filter_fn=_from_hub_layout, **options)
 
 
 class Queries(TimmPart):
-    """Gives the trunk's last map encoded, (B, D, H, W), and each query's (B, Q, D) vector and (B, Q, 4) box."""
+    """DETR's transformer. It gives the encoder's (B, D, H, W) map, (B, Q, D) query vectors and (B, Q, 4) boxes."""
 
     name = DETR
 
