@@ -64,3 +64,13 @@ def test_a_streamed_file_is_kept_if_its_writer_was_killed(tmp_path):
     write(tmp_path / "killed/x", "a", "whole")
     assert contents(path.parent) == {"x": "whole"}
     assert contents(tmp_path / "killed") == {"x": "whole", "x.earlier-1": "half"}
+
+
+def test_two_jobs_that_stream_to_one_name_at_once_both_keep_their_files(tmp_path):
+    path = tmp_path / "x"
+    with Outputs("detect", "a").streaming(path):
+        path.write_text("a")
+        with Outputs("detect", "b").streaming(path):
+            path.write_text("b")
+    write(path, "a", "a again")
+    assert contents(tmp_path) == {"x": "a again", "x.earlier-1": "a", "x.earlier-2": "b"}

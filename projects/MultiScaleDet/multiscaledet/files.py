@@ -118,11 +118,14 @@ class Outputs:
         self._make_room(path, None)
         path.unlink(missing_ok=True)  # writing through a link would change the file at its other end
         self._note(path, _UNFINISHED, None)
+        path.touch()
+        made = path.stat()
         try:
             yield
         finally:
             with suppress(OSError):  # on a full disk, the file stays recorded as unfinished
-                self._note(path, _checksum(path), None)
+                if os.path.samestat(made, path.stat()):  # a job that started later may have set it aside
+                    self._note(path, _checksum(path), None)
 
     def _refresh(self, folder: Path) -> None:
         """Read the folder's record again if it has grown, as when another process writes there too."""

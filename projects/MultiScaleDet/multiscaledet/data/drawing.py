@@ -55,7 +55,8 @@ def draw_boxes(
     """A copy of a BGR image with (N, 4) x1, y1, x2, y2 boxes on it. Where marks overlap, the first box's are on top.
 
     A box's note, such as its score, follows its label. An empty label is not drawn. A label lies wholly inside the
-    image, and moves off an earlier label if there is room at another corner of its box.
+    image. It moves off an earlier label if there is room above, below or in its box, and is left out if it would be
+    mostly hidden.
     """
     drawn = image if in_place else np.array(image, order="C")
     height, width = drawn.shape[:2]
@@ -73,7 +74,8 @@ def draw_boxes(
         if label:
             tag = _tag(label, size, colours[index])
             tag = _shrunk(np.hstack([tag, _tag(notes[index], size, colours[index])]) if notes else tag, height, width)
-            placed.append((tag, *_place(corners[index].tolist(), tag.shape[:2], (height, width), taken)))
+            if spot := _place(corners[index].tolist(), tag.shape[:2], (height, width), taken):
+                placed.append((tag, *spot))
     for tag, x, y in reversed(placed):
         drawn[y : y + tag.shape[0], x : x + tag.shape[1]] = tag
     return drawn
@@ -114,14 +116,17 @@ def _shrunk(tag: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(tag, size, interpolation=cv2.INTER_AREA)
 
 
-def _place(box: list[int], tag: tuple[int, ...], image: tuple[int, int], taken: np.ndarray) -> tuple[int, int]:
-    """The x and y of a label's corner: above the box, else inside it, else below. The spot is marked as taken."""
+def _place(box: list[int], tag: tuple[int, ...], image: tuple[int, int], taken: np.ndarray) -> tuple[int, int] | None:
+    """The x and y of a label's corner: above the box, else inside it or below. The spot is marked as taken."""
     spots = []
-    for top in (box[1] - tag[0], box[1], box[3] - tag[0], box[3]):
+    inside = (box[1], box[3] - tag[0]) if box[3] - box[1] > 3 * tag[0] else ()  # it would hide a small object
+    for top in (box[1] - tag[0], *inside, box[3]):
         x, y = min(box[0], image[1] - tag[1]), min(max(top, 0), image[0] - tag[0])
         spots.append((x, y, taken[(y + 2) // 4 : (y + tag[0]) // 4, (x + 2) // 4 : (x + tag[1]) // 4]))
         if not spots[-1][2].any():
             break
     x, y, area = min(spots, key=lambda spot: np.count_nonzero(spot[2]))
+    if 3 * np.count_nonzero(area) > area.size:
+        return None
     area[:] = True
     return x, y

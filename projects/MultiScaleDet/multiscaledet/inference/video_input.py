@@ -75,7 +75,9 @@ class VideoFile(Video):
         self._stream = next(video for video in container.streams.video if video.index == stream.index)
         if self._stream.codec_context.width * self._stream.codec_context.height > MAX_PIXELS:
             raise InputError(f"{path}: its frames are larger than the limit of {MAX_PIXELS:,} pixels")
-        self.rate = _fraction(self._stream.guessed_rate) or _DEFAULT_RATE
+        rates = [rate for rate in map(_fraction, (self._stream.guessed_rate, self._stream.average_rate)) if rate]
+        # At a variable rate, FFmpeg's guess may be the clock's rate, such as 90,000.
+        self.rate = next((rate for rate in rates if rate <= 240), min(rates, default=_DEFAULT_RATE))
         self.time_base = _fraction(self._stream.time_base) or 1 / self.rate
         self.pixel_aspect = _fraction(self._stream.sample_aspect_ratio) or Fraction(1)
         self.length = self._stream.frames or None
