@@ -238,8 +238,6 @@ def test_mfsmnet_keeps_a_zoo_backbone(name, options):
 
 @BACKBONE_REGISTRY.register()
 class PooledPyramid(Backbone):
-    size_divisibility = 16
-
     def __init__(self, cfg, input_shape):
         super().__init__()
         self.conv = torch.nn.Conv2d(3, 8, 8, stride=8)
