@@ -1,6 +1,6 @@
-"""Time and memory of load_dataset on generated sets, and what forked loader workers add to that. Linux only.
+"""CPU time and peak memory of load_dataset on generated data sets. Linux only.
 
-python benchmarks/loading.py
+python benchmarks/loading.py [--baseline OTHER_CHECKOUT]
 """
 
 import argparse
@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,8 @@ from tabulate import tabulate
 
 from multiscaledet.data.dataset import load_dataset
 
-WIDTH, HEIGHT, BOXES, CLASSES, WORKERS = 640, 480, 7, 20, 4
+WIDTH, HEIGHT, BOXES, CLASSES = 640, 480, 7, 20
+FORMATS = ("voc", "coco", "yolo", "labelme", "cvat")
 
 
 def generate(root: Path, label_format: str, count: int) -> None:
@@ -32,7 +32,7 @@ def generate(root: Path, label_format: str, count: int) -> None:
     (root / "images").mkdir()
     (root / "labels").mkdir()
     names = [f"class{index}" for index in range(CLASSES)]
-    images, annotations = [], []
+    images, annotations, elements = [], [], []
     for index in range(count):
         image = root / f"images/{index:07d}.jpg"
         if index % 1000 == 0:
@@ -48,67 +48,59 @@ def generate(root: Path, label_format: str, count: int) -> None:
                 for c, x, y, w, h in rows
             )
             size = f"<size><width>{WIDTH}</width><height>{HEIGHT}</height></size>"
-            (root / f"labels/{image.stem}.xml").write_text(f"<annotation>{size}{objects}</annotation>")
+            (root / f"labels/{image.stem}.xml").write_text(
+                f"<annotation>{size}{objects}</annotation>", encoding="utf-8"
+            )
         elif label_format == "yolo":
             lines = (
                 f"{c} {(x + w / 2) / WIDTH} {(y + h / 2) / HEIGHT} {w / WIDTH} {h / HEIGHT}\n" for c, x, y, w, h in rows
             )
-            (root / f"labels/{image.stem}.txt").write_text("".join(lines))
+            (root / f"labels/{image.stem}.txt").write_text("".join(lines), encoding="utf-8")
+        elif label_format == "labelme":
+            shapes = [
+                {"label": names[c], "points": [[x, y], [x + w, y + h]], "group_id": None, "shape_type": "rectangle"}
+                for c, x, y, w, h in rows
+            ]
+            content = {"shapes": shapes, "imagePath": f"../images/{image.name}", "imageData": None}
+            (root / f"labels/{image.stem}.json").write_text(json.dumps(content), encoding="utf-8")
+        elif label_format == "cvat":
+            boxes = (
+                f'<box label="{names[c]}" xtl="{x}" ytl="{y}" xbr="{x + w}" ybr="{y + h}"/>' for c, x, y, w, h in rows
+            )
+            elements.append(f'<image name="{image.name}" width="{WIDTH}" height="{HEIGHT}">{"".join(boxes)}</image>')
         else:
             images.append({"id": index, "file_name": image.name, "width": WIDTH, "height": HEIGHT})
             for c, x, y, w, h in rows:
                 box = {"category_id": c, "bbox": [x + 0.25, y + 0.25, w - 0.5, h - 0.5], "area": w * h, "iscrowd": 0}
                 annotations.append({"id": len(annotations), "image_id": index, **box})
     if label_format == "yolo":
-        (root / "classes.txt").write_text("\n".join(names))
+        (root / "classes.txt").write_text("\n".join(names), encoding="utf-8")
+    elif label_format == "cvat":
+        (root / "annotations.xml").write_text(f"<annotations>{''.join(elements)}</annotations>", encoding="utf-8")
     elif label_format == "coco":
         categories = [{"id": index, "name": name} for index, name in enumerate(names)]
         content = {"images": images, "annotations": annotations, "categories": categories}
-        (root / "labels/train.json").write_text(json.dumps(content))
-
-
-def private_megabytes() -> float:
-    lines = Path("/proc/self/smaps_rollup").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) / 1024
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def worker_megabytes(records: Sequence[dict]) -> float:
-    """The most memory that one of several forked DataLoader workers holds alone, over an epoch of the records."""
-    from torch.utils.data import DataLoader
-
-    records[0]  # imports Detectron2 before the fork, as training does
-    loader = DataLoader(
-        records,
-        batch_size=1000,
-        shuffle=True,
-        num_workers=WORKERS,
-        collate_fn=lambda batch: private_megabytes(),
-        multiprocessing_context="fork",
-    )
-    return max(loader)
+        (root / "labels/train.json").write_text(json.dumps(content), encoding="utf-8")
 
 
 def measure(root: Path) -> dict[str, float]:
     start = time.process_time()
     records = load_dataset(root).splits["train"]
-    result = {"boxes": len(records.boxes), "cpu_seconds": round(time.process_time() - start, 2)}
-    result["peak_mb"] = round(peak_megabytes())
-    result["worker_mb"] = round(worker_megabytes(records))
-    return result
+    seconds, peak = time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"boxes": len(records.boxes), "cpu_seconds": round(seconds, 2), "peak_mb": round(peak)}
 
 
-def in_new_process(*arguments: object) -> str:
-    return subprocess.check_output([sys.executable, __file__, *map(str, arguments)], text=True)
+def in_new_process(*arguments: object, checkout: Path | None = None) -> str:
+    environment = os.environ | ({"PYTHONPATH": str(checkout / "projects/MultiScaleDet")} if checkout else {})
+    return subprocess.check_output([sys.executable, __file__, *map(str, arguments)], text=True, env=environment)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[12_000, 120_000])
     parser.add_argument("--output", type=Path, default=Path(__file__).parent / "results" / "loading.json")
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=FORMATS)
+    parser.add_argument("--baseline", type=Path, help="another checkout, to time on the same VOC, COCO and YOLO files")
     parser.add_argument("--generate", nargs=3, help=argparse.SUPPRESS)
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -118,16 +110,21 @@ def main() -> None:
         return print(json.dumps(measure(args.measure)))
 
     runs = []
-    for label_format in ("voc", "coco", "yolo"):
+    for label_format in args.formats:
         for count in args.images:
             with tempfile.TemporaryDirectory() as root:
                 in_new_process("--generate", root, label_format, count)  # a child inherits its parent's peak memory
                 runs.append({"format": label_format, "images": count, **json.loads(in_new_process("--measure", root))})
+                if args.baseline and label_format in FORMATS[:3]:
+                    baseline = json.loads(in_new_process("--measure", root, checkout=args.baseline))
+                    runs[-1] |= {f"baseline_{key}": baseline[key] for key in ("cpu_seconds", "peak_mb")}
     print(tabulate(runs, "keys"))
-    cpu = next((line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line), "")
+    cpu = next(
+        (line for line in Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines() if "model name" in line), ""
+    )
     machine = {"cpu": cpu.partition(": ")[2], "cores": os.cpu_count(), "python": platform.python_version()}
     args.output.parent.mkdir(parents=True, exist_ok=True)
-    args.output.write_text(json.dumps({**machine, "workers": WORKERS, "runs": runs}, indent=2) + "\n")
+    args.output.write_text(json.dumps({**machine, "runs": runs}, indent=2) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

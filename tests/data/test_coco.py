@@ -133,3 +133,69 @@ def test_a_missing_val_folder_is_not_made_up_from_train(files):
     assert list(files.load(content, require_images=False).splits) == ["train", "val"]
     with pytest.raises(InputError, match=r"val\.json .*the same image as train\.json"):
         files.load({"train/1.jpg": None})
+
+
+@pytest.mark.parametrize(
+    "box",
+    [
+        {"bbox": [10, 8, 30, 28], "bbox_mode": "BoxMode.XYXY_ABS"},
+        {"bbox": [10 / 64, 8 / 48, 20 / 64, 20 / 48], "bbox_mode": 3},
+        {"bbox": [20, 18, 200**0.5, 200**0.5, -45], "bbox_mode": 4},
+        {"bbox": [0, 0, 0, 0], "segmentation": [[10, 8, 30, 8, 20, 28]]},
+        {
+            "bbox": [20 - 50**0.5, 18 - 50**0.5, 200**0.5, 200**0.5],
+            "attributes": {"rotation": 45.0},
+            "segmentation": [],
+        },
+        {"attributes": {"rotation": 45.0}, "segmentation": run_length_mask()},  # the box already fits the turned mask
+        {"attributes": {"occluded": False}, "segmentation": run_length_mask(), "iscrowd": 1},  # any mask from CVAT
+        {"area": 64 * 48},
+        {"area": 1},
+        {"area": 0.13},
+        {"area": "NaN", "ignore": 0},
+    ],
+)
+def test_fields_are_honoured_unless_they_cannot_be_true(files, box):
+    dataset = files.load({"a.jpg": None, "x.json": files.coco("a.jpg", box=box)})
+    records = dataset.splits["train"]
+    assert (files.boxes(dataset), records.areas.round().tolist(), records.iscrowd.tolist()) == ([READ], [400], [False])
+
+
+@pytest.mark.parametrize(
+    ("box", "flags"),
+    [
+        ({"ignore": 1, "iscrowd": 0}, (True, False)),
+        ({"attributes": {"is_crowd": True}}, (True, False)),
+        ({"difficult": "1"}, (False, True)),
+        ({"attributes": {"Difficult": True, "ignore": "false"}}, (False, True)),
+    ],
+)
+def test_flags(files, box, flags):
+    records = files.load({"a.jpg": None, "x.json": files.coco("a.jpg", box=box)}).splits["train"]
+    assert (records.iscrowd[0], records.difficult[0]) == flags
+
+
+def test_one_value_on_every_box_is_a_placeholder(files):
+    boxes = [
+        {"image_id": 1, "category_id": 1, "bbox": [1, 1, 20 + n, 20], "area": 100, "iscrowd": 1} for n in range(10)
+    ]
+    dataset = files.load({"a.jpg": None, "x.json": files.coco("a.jpg", annotations=boxes)})
+    records = dataset.splits["train"]
+    assert (records.areas.tolist(), records.iscrowd.any(), len(dataset.notes)) == (list(range(400, 600, 20)), False, 2)
+
+
+def test_fractions_in_one_split_only(files):
+    content = {"train.json": files.coco("a.jpg"), "val.json": files.coco("b.jpg", box={"bbox": [0.1, 0.1, 0.5, 0.5]})}
+    with pytest.raises(InputError, match=r"val\.json.*within one pixel"):
+        files.load(content | {"a.jpg": None, "b.jpg": None})
+
+
+@pytest.mark.parametrize("key", ["split", "file_name"])
+def test_one_file_with_the_splits_in_its_images(files, key):
+    images = [
+        {"id": n, "file_name": f"{n}.jpg", key: name + "/1.jpg" * (key != "split")}
+        for n, name in ((1, "train"), (2, "val"))
+    ]
+    paths = [image["file_name"] for image in images]
+    dataset = files.load({"all.json": files.coco(*paths, images=images)} | dict.fromkeys(paths))
+    assert files.paths(dataset) == {"train": paths[:1], "val": paths[1:]}

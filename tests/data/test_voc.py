@@ -133,3 +133,40 @@ def test_refusals(files, monkeypatch, change, cause):
     monkeypatch.setattr("multiscaledet.data.labels.MAX_LABEL_BYTES", 2**20)
     with pytest.raises(InputError, match=rf"a\.xml: .*{cause}"):
         files.load({"a.jpg": None, "a.xml": change(files.xml(CAT))})
+
+
+def attribute(name, value):
+    return f"<attributes><attribute><name>{name}</name><value>{value}</value></attribute></attributes>"
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "<bndbox><xmin>11</xmin><ymin>17</ymin><xmax>30</xmax><ymax>20</ymax></bndbox>" + attribute("rotation", 270.0),
+        "<robndbox><cx>20</cx><cy>18</cy><w>20</w><h>4</h><angle>1.5707963</angle></robndbox>",
+        "<polygon><x1>18</x1><y1>8</y1><x2>22</x2><y2>8</y2><x3>20</x3><y3>28</y3></polygon>",
+        "<polygon><pt><x>18</x><y>8</y></pt><pt><x>22</x><y>8</y></pt><pt><x>20</x><y>28</y></pt></polygon>",
+    ],
+)
+def test_turned_boxes_and_polygons(files, shape):
+    xml = f"<annotation><object><name>cat</name>{shape}</object></annotation>"
+    assert files.boxes(files.load({"a.jpg": None, "a.xml": xml})) == [("cat", 18, 8, 22, 28)]
+
+
+@pytest.mark.parametrize(
+    ("extra", "flags"),
+    [
+        ("<Difficult>1</Difficult>", [(False, True)]),
+        (attribute("difficult", "True"), [(False, True)]),
+        ("<ignore>1</ignore>", [(True, False)]),
+        ("<deleted>1</deleted>", []),
+    ],
+)
+def test_tags_that_change_a_boxs_meaning(files, extra, flags):
+    records = files.load({"a.jpg": None, "a.xml": files.xml(CAT, extra=extra)}).splits["train"]
+    assert list(zip(records.iscrowd, records.difficult, strict=True)) == flags
+
+
+def test_a_lone_val_list_holds_out_only_what_it_names(files):
+    dataset = files.load(devkit(files, {"default": "a\ngone"}) | {"val.txt": "b", "test_notes.txt": "to do"})
+    assert {split: "".join(part.image_ids) for split, part in dataset.splits.items()} == {"train": "acd", "val": "b"}

@@ -1,5 +1,6 @@
 import pytest
 
+from multiscaledet.data.dataset import load_dataset
 from multiscaledet.errors import InputError
 
 ROW, READ = "0 0.3125 0.375 0.3125 0.416667", ("cat", 10, 8, 30, 28)
@@ -123,3 +124,69 @@ def test_background_images(files):
 def test_refusals(files, change, cause):
     with pytest.raises(InputError, match=cause):
         files.load(BY_KIND | {"data.yaml": NAMES} | change)
+
+
+DARKNET = {
+    "cfg/coco.data": "classes= 80\ntrain  = /home/pjreddie/data/coco/train.txt\nnames = data/coco.names\n",
+    "data/coco.names": "person\nbicycle",
+    "data/obj.names": "cat\ndog",
+    "data/dog.jpg": None,
+    "data/train.txt": "data/obj/1.jpg",
+    "data/test.txt": "data/obj/2.jpg",
+    **{f"data/{name}": content for name, content in BESIDE.items()},
+}
+
+
+@pytest.mark.parametrize("given", ["", "cfg/obj.data"])
+def test_darknets_data_file_names_the_classes_and_lists(files, given):
+    data = "classes = 2\r\ntrain = data/train.txt\r\nvalid = data/test.txt\r\n#names = x\r\nnames = data/obj.names\r\n"
+    dataset = load_dataset(files.write(DARKNET | {"cfg/obj.data": data, "data/classes.txt": "old\nolder"}) / given)
+    assert files.paths(dataset) == {"train": ["data/obj/1.jpg"], "val": ["data/obj/2.jpg"]}
+    assert dataset.class_names == ["cat", "dog"]
+
+
+def test_a_stock_class_list_is_passed_over_and_never_stands_in(files):
+    dataset = files.load(DARKNET)
+    assert (dataset.class_names, dataset.notes) == (
+        ["cat", "dog"],
+        ["class lists passed over for data/obj.names (1): data/coco.names"],
+    )
+    (files.root / "data/obj.names").unlink()
+    with pytest.raises(InputError, match=r"obj\.data: its class list data/obj\.names is not found"):
+        files.load({"obj.data": "train = data/train.txt\nnames = data/obj.names"})
+
+
+@pytest.mark.parametrize(
+    ("description", "index", "name", "said"),
+    [
+        ({"data.yaml": "names: x/pets.txt", "x/pets.txt": "cat\ndog"}, 1, "dog", None),
+        ({"classes.txt": "0: cat\n1: dog"}, 1, "dog", None),
+        ({"data.yaml": "nc: 2\ntrain: obj"}, 1, "1", "called by their numbers"),
+        ({"data.yaml": "nc: 2\ntrain: obj", "classes.txt": "cat\ndog"}, 1, "dog", "taken from this list"),
+        ({"data.yaml": NAMES, "obj/classes.txt": "cat\ndog\nowl"}, 2, "owl", "taken from this list"),
+        ({"data.yaml": NAMES, "obj/classes.txt": "dog\ncat"}, 1, "dog", "disagree with data.yaml"),
+        ({"data.yaml": NAMES + "nc: 3"}, 1, "dog", "counts 3 classes but has 2 names"),
+        ({"data.yaml": "names: [cat, cat]"}, 1, "cat", "share a name"),
+        ({"classes.txt": "cat\n\ndog\nowl"}, 3, "owl", "blank lines in a class list counted"),
+        ({"classes.txt": "cat\n\ndog\n\nowl"}, 1, "dog", "not counted"),
+        ({"a/classes.txt": "cat\ndog", "b/classes.txt": "dog\ncat"}, 1, "dog", "read with a/classes.txt"),
+        ({"a/data.yaml": "names: [dog, cat]", "obj/data.yaml": NAMES}, 1, "dog", None),
+    ],
+)
+def test_class_names_follow_the_files_and_a_guess_is_said(files, description, index, name, said):
+    dataset = files.load({"obj/1.jpg": None, "obj/1.txt": f"{index}{ROW[1:]}"} | description)
+    assert files.boxes(dataset) == [(name, *READ[1:])]
+    assert [said in note for note in dataset.notes] == [True] if said else not dataset.notes
+
+
+def test_a_list_is_followed_past_an_older_copy(files):
+    files.write({f"../v2/{name}": content for name, content in BESIDE.items()})
+    dataset = files.load(BESIDE | {"classes.txt": "cat", "train.txt": f"{files.root.parent}/v2/obj/1.jpg"})
+    assert files.paths(dataset) == {"train": [f"{files.root.parent}/v2/obj/1.jpg"]}
+
+
+def test_roboflows_entries_do_not_lead_into_a_neighbour(files):
+    files.write({f"../{name}": content for name, content in BY_SPLIT.items()})
+    dataset = files.load(BY_SPLIT | {"data.yaml": NAMES + "path: /gone\ntrain: ../train/images"})
+    assert files.paths(dataset) == {"train": ["train/images/1.jpg"]}
+    assert dataset.notes[0].startswith("path /gone does not hold the data")

@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from posixpath import dirname
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .images import ImageError, ImageHeader, read_header
 from .labels import MAX_BOXES_PER_IMAGE, Findings, LabelledImage
 from .masks import NO_MASK, MaskCollector
 from .records import Records
-from .split_names import SPLITS
+from .split_names import SPLITS, SplitNames, split_of
 
 _ENOUGH_TO_TELL = 10  # boxes that must all agree before a field is taken for a placeholder
 
@@ -73,6 +74,20 @@ class Assembler:
             return ImageHeader(round(image.stated_size[0]), round(image.stated_size[1]), 1)
         self.findings.refuse(source, cause)
         return None
+
+    def split_by_image_folders(self) -> bool:
+        """For labels that name no split: follow the images' folders, if those name several. Returns whether they do."""
+        folders = [
+            dirname(self._relative(image)) if self._relative(image) != image.path else "" for image in self.images
+        ]
+        if len(set(map(split_of, set(folders))) - {None}) < 2:
+            return False
+        names = SplitNames()
+        self.images = [image._replace(split=names.of(name)) for image, name in zip(self.images, folders, strict=True)]
+        for name in dict.fromkeys(folders):
+            self.findings.mend(name or ".", "splits taken from the images' folders, because the labels name none")
+        names.report(self.findings)
+        return True
 
     def build(self, class_names: list[str], *, fractions: bool) -> dict[str, Records]:
         """The splits. With `fractions`, the boxes came as fractions of the image's size."""

@@ -18,10 +18,10 @@ from .formats.voc import read_voc
 from .formats.yolo import YoloReader
 from .formats.yolo_names import Description, describe_by_lists, describe_by_yaml, find_yaml
 from .images import measure_intensity
-from .labels import Findings
-from .records import Dataset, UserId
+from .labels import Findings, read_head
+from .records import Dataset, UserId, describe
 from .split_names import SPLITS, SplitNames
-from .survey import survey
+from .survey import FORMATS_READ, survey
 
 __all__ = ["Dataset", "load_dataset"]
 
@@ -43,25 +43,29 @@ def load_dataset(root: str | os.PathLike[str], *, require_images: bool = True, m
     (['cat', 'dog'], 120)
     """
     path = Path(os.path.abspath(os.path.expanduser(root)))  # noqa: PTH100, PTH111 (links keep their names)
+    try:
+        return _read(path, require_images, masks)
+    except OSError as error:
+        raise InputError(f"{error.filename or path}: {error.strerror}") from None
+
+
+def _read(path: Path, require_images: bool, masks: bool) -> Dataset:
     folder, chosen = _open_folder(path)
-    passed_over = Findings()
+    failed = Findings()  # of the formats that labelled no image
     for load in _loaders(folder, chosen):
         attempt = _Attempt(folder, require_images, masks)
         if dataset := load(attempt):
             attempt.findings.raise_refusals(path)
             notes = {
-                f"labels of another format passed over, because: {cause}": files
-                for cause, files in passed_over.refused.items()
+                f"labels of another format passed over, because: {why}": files for why, files in failed.refused.items()
             }
             return finish(replace(dataset, root=path, mended=dataset.mended | notes), path.name, require_images)
-        passed_over.refused |= attempt.findings.refused
-        passed_over.mended |= attempt.findings.mended
-    passed_over.raise_refusals(path)
-    has_class_list = bool(find_yaml(folder) or describe_by_lists(folder, Findings()))
-    reasons = "".join(
-        f"\n  {files[0]}: {kind}" for kind, files in passed_over.mended.items() if "images left" not in kind
-    )
-    raise InputError(f"{path}: no labelled images found.{reasons}\n  {survey(folder, has_class_list)}")
+        failed.refused |= attempt.findings.refused
+        failed.mended |= attempt.findings.mended
+    seen = survey(folder, has_class_list=bool(find_yaml(folder) or describe_by_lists(folder, Findings())))
+    failed.raise_refusals(path, seen)
+    reasons = [describe(kind, files) for kind, files in failed.mended.items() if not kind.startswith("images left")]
+    raise InputError("\n  ".join([f"{path}: no labelled images found.", *reasons, *seen, FORMATS_READ]))
 
 
 def finish(dataset: Dataset, title: str, require_images: bool) -> Dataset:
@@ -131,7 +135,8 @@ class _Attempt:
     def _build(self, label_format: str, names: list[str], ids: Sequence[UserId] = ()) -> Dataset | None:
         if not self.assembler.images:
             return None
-        self.splits.report(self.findings)
+        if label_format == "yolo" or self.splits.any_named or not self.assembler.split_by_image_folders():
+            self.splits.report(self.findings)
         splits = self.assembler.build(names, fractions=label_format == "yolo")
         return Dataset(
             self.folder.root, label_format, names, [*(ids or range(len(names)))], splits, self.findings.mended
@@ -145,6 +150,8 @@ def _loaders(folder: Folder, chosen: str | None) -> list[Loader]:
     """The formats to try, in order. The first that labels any image is the data's."""
     if chosen:
         suffix = Path(chosen).suffix.lower()
+        if re.search(rb'"imagePath"\s*:|<annotation[\s>]', read_head(folder.absolute(chosen))):
+            raise InputError(f"{folder.absolute(chosen)}: it labels one image; give the whole data set's folder")
         if suffix == ".data":
             return [partial(_Attempt.yolo_lists, data_file=chosen)]
         return [
@@ -184,17 +191,14 @@ def _noting_others(load: Loader, others: list[str], attempt: _Attempt) -> Datase
 
 def _open_folder(path: Path) -> tuple[Folder, str | None]:
     """The folder to read, and the file in it if the user named one."""
-    try:
-        if not path.is_file():
-            return Folder(path), None
-        if path.suffix.lower() not in (".json", ".xml", ".yaml", ".yml", ".data"):
-            raise InputError(
-                f"{path}: expected a folder, or a COCO JSON, CVAT XML, YOLO YAML or darknet .data file. "
-                "Unpack an archive first"
-            )
-        folder = None if path.parent.name.lower() == "annotations" else Folder(path.parent)
-        if folder is None or (not folder.images and path.parent.name.lower() in _LABEL_FOLDERS):
-            folder = Folder(path.parents[1])
-        return folder, path.relative_to(folder.root).as_posix()
-    except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror}") from None
+    if not path.is_file():
+        return Folder(path), None
+    if path.suffix.lower() not in (".json", ".xml", ".yaml", ".yml", ".data"):
+        raise InputError(
+            f"{path}: expected a folder, or a COCO JSON, CVAT XML, YOLO YAML or darknet .data file. "
+            "Unpack an archive first"
+        )
+    folder = None if path.parent.name.lower() == "annotations" else Folder(path.parent)
+    if folder is None or (not folder.images and path.parent.name.lower() in _LABEL_FOLDERS):
+        folder = Folder(path.parents[1])
+    return folder, path.relative_to(folder.root).as_posix()

@@ -66,6 +66,11 @@ class Folder:
         """Whether any image has this file's name, but for the suffix."""
         return bool(self._index.ending_in(fold(without_image_suffix(splitext(basename(label_file))[0]))))
 
+    def find_image_at(self, path: str) -> str | None:
+        """The absolute path of the image at just this place, whatever its case and suffix."""
+        found = [self.images[position] for position in self._index.ending_in(f"/{fold(without_image_suffix(path))}")]
+        return self.absolute(_choose(found, path, path, "")) if found else None
+
     def find_image(self, written: str, label_file: str, hint: str = "") -> str | None:
         """The absolute path of the image that `label_file` calls `written`, with any suffix or none.
 
@@ -73,7 +78,8 @@ class Folder:
         `hint` is a second path of the same image, which decides between images of one name.
         """
         if written.startswith(("/", "..")):
-            path = os.path.normpath(os.path.join(self.root, dirname(label_file), written.replace("\\", "/")))  # noqa: PTH118
+            start = "" if label_file.rfind("/") < 1 else dirname(label_file)
+            path = os.path.normpath(self.root / start / written.replace("\\", "/"))
             if os.path.isfile(path):  # noqa: PTH113 (a name that is too long is no error here)
                 return path
         if not self.images:

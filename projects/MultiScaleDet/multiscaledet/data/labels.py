@@ -63,10 +63,10 @@ class Findings:
         except ValueError as error:
             self.refuse(source, str(error))
 
-    def raise_refusals(self, root: Path | str) -> None:
+    def raise_refusals(self, root: Path | str, remarks: Sequence[str] = ()) -> None:
         lines = [f"{', '.join(dict.fromkeys(files))}: {cause}" for cause, files in self.refused.items()]
         if lines:
-            raise InputError(f"Cannot read the data in {root}:\n  " + "\n  ".join(lines))
+            raise InputError(f"Cannot read the data in {root}:\n  " + "\n  ".join([*lines, *remarks]))
 
 
 def read_label_bytes(path: str) -> bytes:

@@ -31,8 +31,8 @@ _BOX_COLUMNS = ("boxes", "classes", "iscrowd", "difficult", "areas")
 class Records(Sequence[Record]):
     """N images with M boxes in all, which read like a list of Detectron2 dicts.
 
-    They are stored as columns. A Python object for each box would be copied into every forked loader worker as soon
-    as its reference count changed.
+    They are stored as columns, which take a small part of the memory of a Python object for each box, and which
+    forked processes share.
     """
 
     encoded_paths: np.ndarray  # (N,) bytes

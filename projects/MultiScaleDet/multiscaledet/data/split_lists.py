@@ -8,7 +8,7 @@ from posixpath import basename, dirname, splitext
 from .folder import Folder
 from .labels import NO_TEST_LABELS, Findings, read_lines
 from .paths import fold, tails, without_image_suffix
-from .split_names import SPLIT_WORDS, SplitNames, split_of
+from .split_names import SplitNames, plainest_lists, split_of
 
 _IMAGE_SET = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?P<task>main/|segmentation/)?(?P<name>[^/]+)\.txt")
 
@@ -70,14 +70,16 @@ def _image_sets(folder: Folder) -> dict[str, Lists]:
     for base, lists in (segmented | main).items():
         named = {name: path for name, path in lists.items() if split_of(name) or name == "default"}
         whole = {name: path for name, path in named.items() if "_" not in name or name == "train_val"}
-        if list(whole) != ["default"]:  # CVAT's list of everything, which says nothing of splits
-            found[base] = whole or named or lists
+        covered = set(map(split_of, whole))
+        chosen = {name: path for name, path in named.items() if name in whole or split_of(name) not in covered}
+        if list(chosen) != ["default"]:  # CVAT's list of everything, which says nothing of splits
+            found[base] = chosen or lists
     return found
 
 
 def _loose_lists(folder: Folder, files: list[str]) -> dict[str, Lists]:
     """By the nearest folder above each list that holds labels."""
-    found: dict[str, Lists] = defaultdict(dict)
+    found = defaultdict(list)
     label_folders = {f"{fold(directory)}/" for directory in set(map(dirname, files))}
     for path in folder.ending_in(".txt"):
         key = fold(path)
@@ -85,11 +87,8 @@ def _loose_lists(folder: Folder, files: list[str]) -> dict[str, Lists]:
             base = dirname(key)
             while base and not any(directory.startswith(f"{base}/") for directory in label_folders):
                 base = dirname(base)
-            found[f"{base}/" if base else ""][basename(key)[:-4]] = path
-    return {
-        base: {name: path for name, path in lists.items() if name in SPLIT_WORDS} or lists
-        for base, lists in found.items()
-    }
+            found[f"{base}/" if base else ""].append(path)
+    return {base: {fold(basename(path))[:-4]: path for path in plainest_lists(paths)} for base, paths in found.items()}
 
 
 def _read_lists(
@@ -109,7 +108,7 @@ def _read_lists(
                 if len(matches) > 1:
                     findings.refuse(path, f"{line} could be {' or '.join(matches)}")
                 found += matches[:1]
-                if not matches:
+                if not matches and not line.startswith("#"):
                     missing.append(line)
         if found:
             members[name] = found

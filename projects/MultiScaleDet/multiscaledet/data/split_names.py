@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from functools import lru_cache
+from posixpath import basename, splitext
 
 from .labels import Findings
 
@@ -30,6 +31,13 @@ def split_of(path: str) -> str | None:
     return next((SPLIT_WORDS[word] for word in words if word in SPLIT_WORDS), None)
 
 
+def plainest_lists(paths: list[str]) -> list[str]:
+    """Where a split has a list of just its name (train.txt), its other lists (train_old.txt) do not count."""
+    plain = [path for path in paths if splitext(basename(path))[0].lower() in SPLIT_WORDS]
+    covered = {split_of(basename(path)) for path in plain}
+    return [path for path in paths if path in plain or split_of(basename(path)) not in covered]
+
+
 class SplitNames:
     """Gives each label file, list or folder its split, and afterwards reports the doubtful ones."""
 
@@ -39,6 +47,10 @@ class SplitNames:
     def of(self, path: str) -> str:
         self._seen[path] = split = split_of(path)
         return split or "train"
+
+    @property
+    def any_named(self) -> bool:
+        return any(self._seen.values())
 
     def report(self, findings: Findings) -> None:
         unnamed = [path for path, split in self._seen.items() if not split]

@@ -7,8 +7,9 @@ from posixpath import basename, dirname, splitext
 from .folder import Folder
 from .labels import read_head
 from .records import describe
+from .split_names import split_of
 
-_EXPECTED = (
+FORMATS_READ = (
     "These formats are read: Pascal VOC (an XML file an image), COCO (a JSON file with images, annotations and "
     "categories), YOLO (a text file an image, and data.yaml or classes.txt), LabelMe (a JSON file an image) and CVAT "
     "(annotations.xml)."
@@ -44,20 +45,22 @@ _BY_SUFFIX = {
 }
 
 
-def survey(folder: Folder, has_class_list: bool) -> str:
+def survey(folder: Folder, *, has_class_list: bool) -> list[str]:
     """Lines that say what was seen and what is missing."""
     by_suffix = defaultdict(list)
-    for path in folder.files:
+    for path in sorted(set(folder.files) - set(folder.images)):
         by_suffix[splitext(path)[1].lower()].append(path)
-    images = set(folder.images)
-    seen = [describe("images", folder.images, 3)] if images else []
+    lines = [f"Seen: {describe('images', folder.images, 3)}"] if folder.images else []
+    recognised = False
     for suffix, paths in sorted(by_suffix.items(), key=lambda pair: -len(pair[1]))[:12]:
-        if paths[0] not in images:
-            seen.append(
-                f"{describe(f'{suffix or "other"} files', paths, 3)}{_remark(folder, suffix, paths, has_class_list)}"
-            )
-    lines = [f"Seen: {line}" for line in seen] or ["The folder is empty."]
-    return "\n  ".join([*lines, *(f"Missing: {line}" for line in _missing(folder, by_suffix)), _EXPECTED])
+        remark = _remark(folder, suffix, paths, has_class_list)
+        lines.append(f"Seen: {describe((suffix or 'other') + ' files', paths, 3)}{remark}")
+        recognised |= bool(remark)
+    if not lines:
+        return ["The folder is empty."]
+    return lines + (
+        [] if recognised and folder.images else [f"Missing: {line}" for line in _missing(folder, by_suffix)]
+    )
 
 
 def _remark(folder: Folder, suffix: str, paths: list[str], has_class_list: bool) -> str:
@@ -81,10 +84,13 @@ def _remark(folder: Folder, suffix: str, paths: list[str], has_class_list: bool)
 def _missing(folder: Folder, by_suffix: dict[str, list[str]]) -> list[str]:
     missing = [] if folder.images else ["images."]
     labels = [path for suffix in (".xml", ".json", ".txt") for path in by_suffix.get(suffix, [])]
-    if folder.images and not any(map(folder.has_image_named, labels)):
-        missing.append("label files named after the images, or one COCO or CVAT file that lists them.")
-        if len({basename(dirname(path)) for path in folder.images}) > 1 and not labels:
-            missing.append("boxes. Folders of images by class are for classification; detection needs boxes.")
+    if folder.images and not labels:
+        missing.append("label files: one named after each image, or a COCO or CVAT file that lists the images.")
+        if (
+            not by_suffix
+            and len({basename(dirname(path)) for path in folder.images if not split_of(basename(dirname(path)))}) > 1
+        ):
+            missing.append("boxes. If these folders are classes, the data is for classification, not detection.")
     siblings = ("labels", "Annotations", "annotations", "images", "JPEGImages", "data.yaml", "classes.txt")
     beside = [name for name in siblings if name != folder.root.name and (folder.root.parent / name).exists()]
     if beside and folder.root.name in (*siblings, "train", "val", "valid", "test"):

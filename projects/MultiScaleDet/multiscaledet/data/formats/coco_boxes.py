@@ -43,6 +43,8 @@ def read_annotation(annotation: Entry, name: str, size: Size, findings: Findings
         ignored, difficult = read_flags(attributes | extras)
         iscrowd |= ignored
         degrees = to_number(attributes.get("rotation") or extras.get("rotation") or 0, "rotation")
+        if extras.get("angle") or attributes.get("angle"):
+            findings.mend(source, 'boxes read without their "angle", whose unit and pivot are not known')
         if degrees and not _bounds_outline(corners, outline if attributes else None):
             corners = turned_box(corners, degrees)
     try:

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from posixpath import basename, dirname, splitext
@@ -28,6 +29,7 @@ from ..labels import (
     to_size,
 )
 from ..masks import pixels_of_runs
+from ..paths import fold
 from ..shapes import Region, Shape, box_around, ellipse_region, join_groups, pixel_region, polygon_region, turned_box
 from ..split_names import SplitNames, split_of
 from .cvat_frames import Task, find_frames, read_tasks
@@ -60,6 +62,7 @@ class CvatReader:
     splits: SplitNames
     require_images: bool
     _declared: dict[str, None] = field(default_factory=dict)
+    _projects: set[str] = field(default_factory=set)  # files whose subsets have folders
     _without_area: set[str | None] = field(default_factory=set)
 
     def read(self, files: list[str]) -> Iterator[LabelledImage]:
@@ -136,9 +139,21 @@ class CvatReader:
 
     def _find_image(self, path: str, name: str, subset: str) -> str | None:
         """A project keeps each subset's images in a folder of its name, and names may repeat between subsets."""
-        if subset:
+        if not subset:
+            return self.folder.find_image(name, path)
+        own = self._subset_folders.get((dirname(path), fold(subset)))
+        if own is None and path in self._projects:  # the folder is missing, and no other subset's will do
+            return None
+        if own is None:
             return self.folder.find_image(f"{subset}/{name}", f"{dirname(path)}/{subset.replace('/', '_')}")
-        return self.folder.find_image(name, path)
+        self._projects.add(path)
+        return self.folder.find_image_at(f"{own}/{name}") or self.folder.find_image_at(f"{own}/{basename(name)}")
+
+    @cached_property
+    def _subset_folders(self) -> dict[tuple[str, str], str]:
+        """(the export's folder, a folded subset) -> its images/SUBSET folder."""
+        matches = (re.match(r"(?:(.*)/)?images/([^/]+)", place) for place in set(map(dirname, self.folder.images)))
+        return {(match[1] or "", fold(match[2])): match[0] for match in matches if match}
 
     def _image(
         self, path: str, name: str, subset: str, size: tuple[float, float], shapes: list[Shape], image: str | None

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname, join, normpath, splitext
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,12 @@ def read_labelme(folder: Folder, files: list[str], findings: Findings, splits: S
                 findings.mend(path, "JSON files left out that are not LabelMe labels")
                 continue
             boxes, masks = join_groups(_read_shapes(content.get("shapes"), path, findings))
-            image = _find_image(folder, path, str(content.get("imagePath") or "").strip())
-            if image is None and content.get("imageData"):
-                image = _unpack_image(folder.root, path, content["imageData"])
+            written = str(content.get("imagePath") or "").strip()
+            if content.get("imageData") and not _has_own_image(folder, path, written):
+                image: str | None = _unpack_image(folder.root, path, content["imageData"])
                 findings.mend(path, "images taken from inside their JSON files")
+            else:
+                image = _find_image(folder, path, written)
             used.add(image)
             name = without_image_suffix(splitext(path)[0])
             size = to_size(content.get("imageWidth"), content.get("imageHeight"))
@@ -127,6 +129,16 @@ def _find_image(folder: Folder, path: str, written: str) -> str | None:
     stem, near = without_image_suffix(splitext(basename(path))[0]), f"{dirname(path)}/"
     agrees = without_image_suffix(basename(fold(written))) == fold(stem)
     return (None if agrees else folder.find_image(stem, near)) or folder.find_image(written, near)
+
+
+def _has_own_image(folder: Folder, path: str, written: str) -> bool:
+    """Beside the file or just where it says. An image of the same name elsewhere is less sure than an embedded one."""
+    try:
+        image = _find_image(folder, path, written)
+    except ValueError:  # several match
+        return False
+    home = dirname(folder.absolute(path))
+    return image is not None and (dirname(image) == home or fold(image) == normpath(join(fold(home), fold(written))))
 
 
 def _unpack_image(root: Path, path: str, text: object) -> str:

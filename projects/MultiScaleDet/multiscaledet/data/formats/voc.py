@@ -26,7 +26,7 @@ from ..labels import (
 from ..masks import NO_MASK, describe_region
 from ..paths import fold, tails, without_image_suffix
 from ..records import Record
-from ..shapes import Region, polygon_region, turned_box
+from ..shapes import Region, box_around, polygon_region, turned_box
 from ..split_lists import assign_splits, has_image_sets, report_unused_images
 from ..split_names import SplitNames
 from .writer import ImageLabels, Writer, lines
@@ -127,6 +127,8 @@ def _read_object(element: Element) -> list[tuple[Box, bytes]]:
         regions = [Region(_read_robndbox(turned))]
     elif outline := _read_polygon(element):
         regions = [region._replace(mask=outline.mask) for region in regions] or [outline]
+    elif not regions and (box := element.find("segm/box")) is not None:  # a mask of the LabelMe website
+        regions = [Region(box_around([to_number(box.findtext(corner), corner) for corner in _CORNERS]))]
     if not regions:
         raise ValueError(f"the object {name!r} has no <bndbox>")
     return [((name, *region.corners, *read_flags(fields), 0.0), region.mask) for region in regions]

@@ -1,5 +1,6 @@
 """The files that describe a YOLO data set: Ultralytics' YAML file, darknet's .data file, or a list of class names."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -129,16 +130,18 @@ def _read_name_list(folder: Folder, path: str) -> Description:
 
 
 def _locate_list(folder: Folder, source: str, written: str) -> str | None:
-    """As written, from `source`'s folder or the one above it, else by its longest ending. Relative if inside."""
+    """As written from `source`'s folder, else by its longest ending, else from the folder above. Relative if inside."""
+    if not written:
+        return None
     home = folder.root / dirname(source)
-    for start in (home, home.parent) if written else ():
-        if (path := start / written.replace("\\", "/")).is_file():
-            return folder.relative(str(path))
-    files = folder.ending_in(splitext(written)[1].lower()) if written else []
+    beside, above = (os.path.normpath(start / written.replace("\\", "/")) for start in (home, home.parent))
+    if os.path.isfile(beside):  # noqa: PTH113 (before Python 3.14, pathlib's raises in another user's home)
+        return folder.relative(beside)
+    files = folder.ending_in(splitext(written)[1].lower())
     for tail in tails(fold(written)):
         if found := [path for path in files if f"/{fold(path)}".endswith(f"/{tail}")]:
             return min(found, key=lambda path: (not _same_folder(path, source), path.count("/")))
-    return None
+    return above if os.path.isfile(above) else None  # noqa: PTH113
 
 
 def _choose_data_file(folder: Folder, findings: Findings, chosen: str | None) -> tuple[str, dict[str, str]]:

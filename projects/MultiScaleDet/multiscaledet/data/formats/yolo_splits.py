@@ -9,7 +9,7 @@ from posixpath import basename, dirname
 from ..folder import Folder
 from ..labels import Findings, read_lines
 from ..paths import is_image, tails
-from ..split_names import SPLIT_WORDS, SplitNames, split_of
+from ..split_names import SPLIT_WORDS, SplitNames, plainest_lists, split_of
 from .yolo_names import Description
 
 Splits = dict[str, list[str]]  # split -> the images' absolute paths
@@ -61,7 +61,8 @@ class SplitFinder:
         stated = os.path.expanduser(stated.replace("\\", "/"))  # noqa: PTH111 (pathlib's raises for an unknown user)
 
         def holds_data(place: Path) -> bool:
-            return any(_exists(place / entry) for entry in entries) if entries else _exists(place)
+            inside = (place / one for entry in entries for one in (entry, entry.removeprefix("../")))
+            return _exists(place) and (not entries or any(map(_exists, inside)))
 
         # A relative path starts wherever training was started, or in Ultralytics' "datasets" folder.
         starts = [self.home, *self.home.parents[:2]]
@@ -110,7 +111,7 @@ class SplitFinder:
     def _from_lists(self) -> Splits:
         lists = [path for path in self.folder.ending_in(".txt") if split_of(basename(path)) and self._is_list(path)]
         splits: Splits = {}
-        for path in [path for path in lists if basename(path)[:-4].lower() in SPLIT_WORDS] or lists:
+        for path in plainest_lists(lists):
             images = self._images_at(Path(self.folder.absolute(path)))
             splits.setdefault(self.splits.of(basename(path)), []).extend(images)
         return splits
@@ -149,7 +150,7 @@ class SplitFinder:
             for line in filter(None, read_lines(str(place))):
                 if image := self._listed_image(line.strip('"').replace("\\", "/"), starts, source):
                     images.append(image)
-                else:
+                elif not line.startswith("#"):
                     self.findings.refuse(line, f"listed in {source}, but not found")
         return images
 
