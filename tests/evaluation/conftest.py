@@ -87,6 +87,6 @@ def evaluate():
             table = torch.tensor(np.array(rows, dtype=np.float32).reshape(-1, 6))
             fields = dict(pred_classes=table[:, 0].long(), scores=table[:, 1], pred_boxes=Boxes(table[:, 2:]))
             evaluator.process([{"index": index}], [{"instances": Instances((SIDE, SIDE), **fields)}])
-        return evaluator.evaluate()
+        return evaluator.score()
 
     return run

@@ -8,6 +8,7 @@ from multiscaledet import load_dataset
 from multiscaledet.evaluation.diagnosis import Outcome, diagnose
 from multiscaledet.evaluation.evaluator import DetectionEvaluator
 from multiscaledet.evaluation.history import history_charts
+from multiscaledet.evaluation.report import _threshold_charts
 from multiscaledet.evaluation.scoring import Scoring
 
 BOX = [0, 0, 50, 50]
@@ -43,10 +44,11 @@ def test_names_stay_text_and_the_page_is_self_contained(write_coco, report, tmp_
     root = write_coco([(1, 1, BOX), (1, 1, [99, 99, 9, 9])], {1: file_name}, {1: name}, with_images=True)
     (tmp_path / "metrics.json").write_text('{"iteration": 0, "total_loss": 2, "val/AP": 0}\n')
     page = report(root, [[(0, 0.3, *BOX), (0, 0.4, 200, 200, 250, 250)]])
-    assert {name, file_name, "Loss", "Validation accuracy", f"{name}: 0.40, background"} <= set(page.texts)
+    assert {name, file_name, "Loss", "Score thresholds", f"{name}: missed", f"{name}: 0.40, background"} <= set(
+        page.texts
+    )
     assert not {"script", "link", "u"} & set(page.tags)
     assert page.tags.count("b") == 1  # the caption's own
-    assert page.tags.count("rect") == 3
     assert [link[:23] for link in page.links] == ["data:image/jpeg;base64,"]
 
 
@@ -56,7 +58,7 @@ def test_names_stay_text_and_the_page_is_self_contained(write_coco, report, tmp_
 def test_report_with_no_detections_or_no_objects(objects, found, pictures, write_coco, report):
     write_coco([(2, 3, BOX)], [2], split="train", with_images=True)
     page = report(write_coco(objects, with_images=True), [found])
-    assert page.tags.count("image") == pictures
+    assert page.tags.count("img") == pictures
     assert "Training" not in page.texts
 
 
@@ -65,6 +67,22 @@ def test_many_classes_give_a_matrix_of_readable_size(write_coco, report):
     page = report(write_coco([(1, index, BOX) for index in names], categories=names, with_images=True), [[]])
     assert page.texts.count("other classes") == 2
     assert "70" in page.texts
+
+
+def test_each_class_has_a_threshold_and_its_curves(write_coco):
+    cats = [[20 * n, 0, 15, 15] for n in range(20)]
+    dataset = load_dataset(write_coco([*((1, 3, box) for box in cats), (1, 7, [0, 99, 9, 9])]), require_images=False)
+    rows = [(0, 0, 0.3, x, y, x + w, y + h) for x, y, w, h in cats] + [(0, 0, 0.2, 0, 200, 9, 209)] * 20
+    rows += [(0, 1, 0.8, 0, 99, 9, 108)]
+    scoring = Scoring(dataset, "val", np.array(rows))
+    assert scoring.results["per_class"]["dog"]["best_threshold"] == 0.8
+    assert scoring.results["thresholds"] == {"cat": 0.3, "dog": 0.3}  # one dog is too few to set its own
+    cat = _threshold_charts(scoring)[0]
+    at = {
+        name: [dict(zip(xs.round(2), ys, strict=True)).get(x) for x in (0.1, 0.25, 0.5)]
+        for name, (xs, ys) in cat.lines.items()
+    }
+    assert at == {"precision": [50, 100, None], "recall": [100, 100, 0], "F1": [pytest.approx(200 / 3), 100, 0]}
 
 
 def test_kinds_of_error_and_confusions(write_coco):

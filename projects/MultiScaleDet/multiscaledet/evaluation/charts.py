@@ -1,4 +1,4 @@
-"""Line charts laid out for the report's template, which draws them as SVG so that names stay text in any script."""
+"""Line charts laid out for the HTML templates, which draw them as SVG so that names stay text in any script."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 WIDTH, HEIGHT = 420, 240  # of the plotting area
+PERCENT = range(0, 101, 20)  # the ticks of an axis in percent
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Chart:
     x: Axis
     y: Axis
     lines: dict[str, tuple[np.ndarray, np.ndarray]]
+    mark: float | None = None  # a dashed line at this x
 
     def points(self, name: str) -> list[str]:
         """A line's points as "x,y" in the plotting area, whose y runs downwards."""

@@ -1,6 +1,6 @@
-"""What follows from a ranked list of hits and false alarms: VOC's AP, F1 and the log-average miss rate.
+"""The metrics of a ranked list of hits and false alarms: AP, F1 and the log-average miss rate.
 
-All values are fractions. A curve needs at least one object to find.
+All values are fractions, not percentages. A curve needs at least one object to find.
 """
 
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from functools import cached_property
 import numpy as np
 
 ELEVEN_RECALLS = np.arange(0.0, 1.1, 0.1)  # with the rounding of `voc_eval`, where the fourth is just above 0.3
+COCO_RECALLS = np.linspace(0, 1, 101)
 LAMR_FALSE_ALARM_RATES = np.logspace(-2, 0, 9)
+LEAST_MISS_RATE = 1e-10  # stands for 0 in the logarithm
 
 
 @dataclass(frozen=True)
 class Curve:
-    """The state after each detection, by falling score."""
+    """The numbers of hits and false alarms so far, after each detection in order of falling score."""
 
     scores: np.ndarray
     hits: np.ndarray
@@ -43,8 +45,10 @@ class Curve:
 
     def precision_at(self, recalls: np.ndarray) -> np.ndarray:
         """The best precision at each of these recalls or beyond; 0 where it is never reached."""
-        envelope = np.maximum.accumulate(np.append(self.precision, 0)[::-1])[::-1]
-        return envelope[np.searchsorted(self.recall, recalls)]
+        hits = np.arange(1, self.hits[-1] + 1 if len(self.hits) else 1)
+        precision = hits / (np.searchsorted(self.hits, hits) + 1)  # it peaks at the hits, which are few
+        envelope = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+        return envelope[np.searchsorted(hits / self.object_count, recalls)]
 
     def miss_rate_at(self, false_alarms_per_image: np.ndarray) -> np.ndarray:
         allowed = np.searchsorted(self.false_alarms / self.image_count, false_alarms_per_image, side="right")
@@ -53,21 +57,24 @@ class Curve:
     def ap_11_point(self) -> float:
         return self.precision_at(ELEVEN_RECALLS).mean()
 
+    def ap_101_point(self) -> float:
+        return self.precision_at(COCO_RECALLS).mean()
+
     def ap_all_point(self) -> float:
         return self.precision_at(np.arange(1, self.object_count + 1) / self.object_count).mean()
 
     def log_average_miss_rate(self) -> float:
-        return np.exp(np.log(self.miss_rate_at(LAMR_FALSE_ALARM_RATES).clip(min=1e-10)).mean())
+        return np.exp(np.log(self.miss_rate_at(LAMR_FALSE_ALARM_RATES).clip(min=LEAST_MISS_RATE)).mean())
 
-    def at_score(self, threshold: float) -> tuple[float, float, float]:
-        """Precision, recall and F1 of the detections that score at least `threshold`."""
-        last = np.count_nonzero(self.scores >= threshold) - 1
-        return (self.precision[last], self.recall[last], self.f1[last]) if last >= 0 else (0.0, 0.0, 0.0)
+    def at_score(self, threshold: float | np.ndarray) -> np.ndarray:
+        """(3, ...) precision, recall and F1 of the detections that score at least `threshold`; 0 if there are none."""
+        kept = np.searchsorted(-self.scores, -threshold, side="right")
+        return np.array([np.append(0, values)[kept] for values in (self.precision, self.recall, self.f1)])
 
     def best_f1(self) -> tuple[float, float | None]:
         """The best F1 and the score threshold that gives it; there is none if nothing was found."""
         if not self.hits.any():
             return 0.0, None
-        ends = np.flatnonzero(np.diff(self.scores, append=-np.inf))  # no threshold parts equal scores
+        ends = np.flatnonzero(np.diff(self.scores, append=-np.inf))  # a threshold cannot separate equal scores
         best = ends[self.f1[ends].argmax()]
         return self.f1[best], float(self.scores[best])

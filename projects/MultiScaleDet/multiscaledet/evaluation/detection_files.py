@@ -1,7 +1,6 @@
-"""Reads detections from COCO results JSON or from a folder of VOC devkit text files."""
+"""Reads COCO results JSON or a folder of VOC devkit text files. What the numbers mean is decided in conventions/."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,12 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ..data.dataset import Dataset
 from ..errors import InputError
 
-logger = logging.getLogger(__name__)
-
-_MAX_INVERTED_SHARE = 0.1
 _DEVKIT_PREFIX = re.compile(r"(?:.*?_)?det_[^_]+_")  # as in comp4_det_test_cat.txt
 
 
@@ -29,44 +24,28 @@ class ImageKey(NamedTuple):
         return repr(self.file_name or self.image_id)
 
 
+class Category(NamedTuple):
+    """How a file names a class: by name, or else by id."""
+
+    category_id: object
+    name: str | None
+
+
 @dataclass(frozen=True)
 class DetectionFile:
     path: Path
     image_keys: list[ImageKey]
-    categories: list[tuple[Any, Any]]  # an id and None, or None and a name
-    rows: np.ndarray  # (N, 7): position in image_keys, position in categories, score, x1, y1, x2, y2 from 0
-
-    def class_indices(self, dataset: Dataset, split: str) -> np.ndarray:
-        """Each category's class. Ids are those of the split's own label file."""
-        ids = dataset.category_ids_of(split)
-        by_id = {id_text(category_id): index for index, category_id in enumerate(ids)}
-        by_name = {name: index for index, name in enumerate(dataset.class_names)}
-        indices, unknown = [], []
-        for number, name in self.categories:
-            indices.append(by_id.get(id_text(number)) if name is None else by_name.get(str(name)))
-            if indices[-1] is None:
-                unknown.append(f"category_id {number!r}" if name is None else f"category_name {name!r}")
-        if unknown:
-            known = some_of(f"{number} ({name})" for number, name in zip(ids, by_name, strict=True))
-            raise InputError(f"{self.path}: the labels have no {some_of(unknown)}. They have {known}")
-        return np.array(indices, dtype=np.int64)
+    categories: list[Category]
+    rows: np.ndarray  # (N, 7): position in image_keys, position in categories, score, the box's numbers as written
+    is_devkit: bool = False
 
 
 def read_detections(path: Path, class_names: Sequence[str]) -> DetectionFile:
-    found = _read_devkit(path, class_names) if path.is_dir() else _read_coco_results(path)
-    top_left, bottom_right = found.rows[:, 3:5], found.rows[:, 5:]
-    # Clipping a box that lies outside its image turns it inside out. A few are normal; many mean another format.
-    if inverted := np.count_nonzero((bottom_right < top_left).any(axis=1)):
-        problem = f"{path}: {inverted:,} of {len(found.rows):,} boxes have a negative width or height"
-        if inverted > _MAX_INVERTED_SHARE * len(found.rows):
-            raise InputError(f"{problem}. Devkit files give xmin ymin xmax ymax, and JSON [x, y, width, height]")
-        logger.warning("%s, and count as false alarms", problem)
-        np.maximum(bottom_right, top_left, out=bottom_right)
-    return found
+    return _read_devkit(path, class_names) if path.is_dir() else _read_coco_results(path)
 
 
 def some_of(names: Iterable[object]) -> str:
-    """The first few, for a message."""
+    """The first few names, for a message."""
     texts = [f"{name!s:.80}" for name in names]
     return ", ".join(texts[:5]) + (f" and {len(texts) - 5:,} more" if len(texts) > 5 else "")
 
@@ -97,7 +76,7 @@ def _read_coco_results(path: Path) -> DetectionFile:
         try:
             file_name, name, box = entry.get("file_name"), entry.get("category_name"), entry["bbox"]
             image = (entry.get("image_id") if file_name else entry["image_id"], file_name and str(file_name))
-            category = (None, name) if name is not None else (entry["category_id"], None)
+            category = (None, str(name)) if name is not None else (entry["category_id"], None)
             if not isinstance(box, list) or len(box) != 4:
                 refuse(index, "has a bbox that is not [x, y, width, height]")
             positions = images.setdefault(image, len(images)), categories.setdefault(category, len(categories))
@@ -107,10 +86,9 @@ def _read_coco_results(path: Path) -> DetectionFile:
         except (AttributeError, TypeError, ValueError, OverflowError):
             refuse(index, "is not an object with plain ids and with numbers for bbox and score")
     rows = np.array(values, dtype=np.float64).reshape(-1, 7)
-    rows[:, 5:] += rows[:, 3:5]
     for index in _not_finite(rows):
         refuse(index, "holds NaN or infinity")
-    return DetectionFile(path, [ImageKey(*image) for image in images], list(categories), rows)
+    return DetectionFile(path, [ImageKey(*key) for key in images], [Category(*key) for key in categories], rows)
 
 
 def id_text(value: object) -> str:
@@ -122,7 +100,7 @@ def _read_devkit(folder: Path, class_names: Sequence[str]) -> DetectionFile:
     images: dict[str, int] = {}
     parts = [_read_class_file(path, index, images) for index, path in _class_files(folder, class_names).items()]
     keys = [ImageKey(image_id, None) for image_id in images]
-    return DetectionFile(folder, keys, [(None, name) for name in class_names], np.vstack(parts))
+    return DetectionFile(folder, keys, [Category(None, name) for name in class_names], np.vstack(parts), is_devkit=True)
 
 
 def _class_files(folder: Path, class_names: Sequence[str]) -> dict[int, Path]:
@@ -152,8 +130,7 @@ def _read_class_file(path: Path, class_index: int, images: dict[str, int]) -> np
         try:
             image_id, score, x1, y1, x2, y2 = lines[index].strip().rsplit(maxsplit=5)
             image = images.setdefault(image_id, len(images))
-            # The devkit counts pixels from 1 and includes both ends.
-            values += image, class_index, float(score), float(x1) - 1, float(y1) - 1, float(x2), float(y2)
+            values += image, class_index, float(score), float(x1), float(y1), float(x2), float(y2)
         except ValueError:
             refuse(index, "is not `image score xmin ymin xmax ymax`")
     rows = np.array(values, dtype=np.float64).reshape(-1, 7)

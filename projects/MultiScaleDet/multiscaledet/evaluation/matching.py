@@ -50,15 +50,15 @@ def find_overlaps(objects: Objects, detections: Detections, min_iou: float, *, s
         rows = np.repeat(chunk, repeats)
         within_group = np.arange(len(rows)) - np.repeat(np.cumsum(repeats) - repeats, repeats)
         columns = by_group[starts[rows] + within_group]
-        for low, high in ((0, 2), (1, 3)):  # most pairs do not touch, which one axis at a time shows cheaply
+        for low, high in ((0, 2), (1, 3)):  # most pairs do not touch, and one axis at a time drops them cheaply
             touch = (found[low][rows] < labelled[high][columns]) & (labelled[low][columns] < found[high][rows])
             rows, columns = rows[touch], columns[touch]
-        ious = _paired_iou(detections.boxes[rows], objects.boxes[columns], objects.crowd[columns])
+        ious = paired_iou(detections.boxes[rows], objects.boxes[columns], objects.crowd[columns])
         parts.append(Overlaps(rows, columns, ious).where(ious >= min_iou))
     return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _paired_iou(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray) -> np.ndarray:
+def paired_iou(found: np.ndarray, labelled: np.ndarray, crowd: np.ndarray) -> np.ndarray:
     """(N, 4), (N, 4) -> (N,). Against a crowd it is the share of the detection that lies inside, as in COCO."""
     common = _area(np.maximum(found[:, :2], labelled[:, :2]), np.minimum(found[:, 2:], labelled[:, 2:]))
     found_area = _area(found[:, :2], found[:, 2:])
@@ -71,32 +71,55 @@ def _area(top_left: np.ndarray, bottom_right: np.ndarray) -> np.ndarray:
     return sides[:, 0] * sides[:, 1]
 
 
-def match_voc(objects: Objects, detections: Detections, thresholds: np.ndarray) -> np.ndarray:
-    """(T, N) matchings. A detection may only take the object it overlaps most, and the best-scored one gets it."""
-    nearest = find_overlaps(objects, detections, thresholds.min(), same_class=True).best()
-    matches = np.full((len(thresholds), len(detections.scores)), UNMATCHED)
+def match(objects: Objects, detections: Detections, thresholds: np.ndarray, *, voc: bool) -> np.ndarray:
+    """(T, N): a matching for each IoU threshold."""
+    pairs = find_overlaps(objects, detections, thresholds.min(), same_class=True)
+    return match_pairs(objects, pairs, thresholds, len(detections.scores), voc=voc)
+
+
+def match_pairs(objects: Objects, pairs: Overlaps, thresholds: np.ndarray, count: int, *, voc: bool) -> np.ndarray:
+    """`match` for `count` detections whose overlaps are known.
+
+    By falling score, each detection takes the first of its candidate objects that is still free. Under VOC's rule its
+    only candidate is the object that it overlaps most. Under COCO's, its candidates are all the objects that it
+    overlaps enough, by falling IoU, with the ignored ones last.
+    """
+    if voc:
+        pairs, reusable = pairs.best(), objects.ignored
+    else:
+        order = np.lexsort((-pairs.objects, -pairs.ious, objects.ignored[pairs.objects], pairs.detections))
+        pairs, reusable = pairs.where(order), objects.crowd
+    matches = np.full((len(thresholds), count), UNMATCHED)
     for matching, threshold in zip(matches, thresholds, strict=True):
-        close = nearest.where(nearest.ious > threshold)
-        granted = objects.ignored[close.objects]
-        granted[np.unique(close.objects, return_index=True)[1]] = True
-        matching[close.detections[granted]] = close.objects[granted]
+        _assign(pairs.where(pairs.ious > threshold if voc else pairs.ious >= threshold), reusable, matching)
     return matches
 
 
-def match_coco(objects: Objects, detections: Detections) -> np.ndarray:
-    """(N,) matching at IoU 0.5. By falling score, each detection takes the best object that is still free."""
-    pairs = find_overlaps(objects, detections, MATCH_IOU, same_class=True)
-    pairs = pairs.where(np.lexsort((-pairs.objects, -pairs.ious, objects.ignored[pairs.objects], pairs.detections)))
-    matching = [UNMATCHED] * len(detections.scores)
-    free, crowd = [True] * len(objects.crowd), objects.crowd.tolist()
-    for detection, candidate in zip(pairs.detections.tolist(), pairs.objects.tolist(), strict=True):
-        if matching[detection] == UNMATCHED and free[candidate]:
-            matching[detection] = candidate
-            free[candidate] = crowd[candidate]
-    return np.array(matching, dtype=np.int64)
+def _assign(candidates: Overlaps, reusable: np.ndarray, matching: np.ndarray) -> None:
+    """Fill in `matching`. A `reusable` object stays free after a detection has taken it."""
+    contested = np.zeros(len(reusable), bool)  # objects that some detection could exchange for another
+    has_choice = np.bincount(candidates.detections)[candidates.detections] > 1
+    contested[candidates.objects[has_choice]] = True
+
+    # Any other object simply goes to its best-scored detection. Most do, and that needs no loop.
+    simple = candidates.where(~contested[candidates.objects])
+    granted = reusable[simple.objects]
+    granted[np.unique(simple.objects, return_index=True)[1]] = True
+    matching[simple.detections[granted]] = simple.objects[granted]
+
+    rest = candidates.where(contested[candidates.objects])
+    chosen: dict[int, int] = {}
+    taken: set[int] = set()
+    columns = (rest.detections, rest.objects, reusable[rest.objects])
+    for detection, candidate, stays_free in zip(*(column.tolist() for column in columns), strict=True):
+        if detection not in chosen and candidate not in taken:
+            chosen[detection] = candidate
+            if not stays_free:
+                taken.add(candidate)
+    matching[list(chosen)] = list(chosen.values())
 
 
 def hits_and_false_alarms(objects: Objects, matches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two masks of the shape of `matches`."""
+    """Two masks of the shape of `matches`. A detection that is in neither lies on an ignored object."""
     counted = np.append(~objects.ignored, False)  # UNMATCHED indexes the last entry
     return counted[matches], matches == UNMATCHED

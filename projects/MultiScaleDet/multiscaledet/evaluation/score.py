@@ -3,39 +3,37 @@
 from pathlib import Path
 from typing import Any
 
-from ..data.dataset import Dataset, load_dataset
-from ..data.splits import training_splits
+import numpy as np
+
+from ..data.dataset import load_dataset
+from ..data.records import Dataset
+from ..data.scored_images import as_scored
 from ..errors import InputError
-from .detection_files import ImageKey, read_detections
-from .image_lookup import ELSEWHERE, ImageLookup
+from .conventions.reading import interpret
+from .detection_files import read_detections
 from .scoring import Scoring
 
 
-def score_detections(data: str | Path, detections: str | Path, split: str | None = None) -> dict[str, Any]:
-    """The keys of results.json, for COCO results JSON or a folder of VOC devkit text files.
+def score_detections(
+    data: str | Path, detections: str | Path, split: str | None = None, *, as_written: bool = False
+) -> dict[str, Any]:
+    """Score COCO results JSON, or a folder of VOC devkit text files, and return the keys of results.json.
 
-    Without `split`, it is the one that the detections are on.
+    Without `split`, it is the one that the detections are on. A file in another common convention, such as corner
+    boxes or classes counted from 1, is read in that convention if the labels clearly show it. `as_written` turns
+    that off.
+
+        results = score_detections("my_folder", "detections.json", split="test")
+        print(results["AP50"], results["per_class"]["cat"]["AP"])
     """
-    dataset, source = load_dataset(data, require_images=False), Path(detections).expanduser()
-    found = read_detections(source, dataset.class_names)
-    lookup = ImageLookup(dataset, found.image_keys, source)
-    if _means_held_out(dataset, split, found.image_keys):
-        held_out = training_splits(dataset)
-        held_out_lookup = ImageLookup(held_out, found.image_keys, source)
-        if split or held_out_lookup.count_in("val") == len(found.image_keys):
-            dataset, lookup = held_out, held_out_lookup
-    split = split or lookup.choose_split()
-    if split not in dataset.splits:
-        raise InputError(f"{data}: has no split {split!r}, only {', '.join(dataset.splits)}")
-    rows = found.rows
-    rows[:, 0] = lookup.positions_in(split)[rows[:, 0].astype(int)]
-    rows[:, 1] = found.class_indices(dataset, split)[rows[:, 1].astype(int)]
-    return Scoring(dataset, split, rows[rows[:, 0] != ELSEWHERE]).results
+    dataset = load_dataset(data, require_images=False)
+    return Scoring(*read_rows(dataset, Path(detections).expanduser(), split, as_written)).results
 
 
-def _means_held_out(dataset: Dataset, split: str | None, keys: list[ImageKey]) -> bool:
-    """Whether the detections may be on the validation images that training holds out when the data has none."""
-    train = dataset.splits.get("train")
-    if "val" in dataset.splits or train is None or len(train) < 2 or not len(train.boxes):
-        return False
-    return split == "val" if split else bool(keys) and all(key.file_name for key in keys)
+def read_rows(dataset: Dataset, path: Path, split: str | None, as_written: bool) -> tuple[Dataset, str, np.ndarray]:
+    """What `Scoring` takes: the data set as it was split for these detections, their split, and their rows."""
+    found = read_detections(path, dataset.class_names)
+    dataset = as_scored(dataset, path, [key.file_name for key in found.image_keys if key.file_name], split)
+    if split and split not in dataset.splits:
+        raise InputError(f"{dataset.root}: has no split {split!r}, only {', '.join(dataset.splits)}")
+    return dataset, *interpret(found, dataset, split, as_written)

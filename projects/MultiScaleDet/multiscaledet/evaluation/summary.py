@@ -15,17 +15,16 @@ def format_metric(metrics: dict[str, Any], key: str) -> str:
 
 
 def format_results(results: dict[str, Any]) -> str:
-    """A row for each class, then the headline figures, which so stay on the screen however many classes there are."""
+    """A row for each class, and then the headline figures, last so that they stay on the screen."""
     class_rows = [
-        ["".join(c if c.isprintable() else " " for c in name), *(format_metric(metrics, key) for key in CLASS_KEYS)]
-        for name, metrics in results["per_class"].items()
+        [name, *(format_metric(metrics, key) for key in CLASS_KEYS)] for name, metrics in results["per_class"].items()
     ]
     lines = [
-        _table(class_rows, ["class", *(key.replace("_", " ") for key in CLASS_KEYS)], text_columns=1),
+        text_table(class_rows, ["class", *(key.replace("_", " ") for key in CLASS_KEYS)], text_columns=1),
         "",
         "Split {split}: {images:,} images, {objects:,} objects, {detections:,} detections".format_map(results),
         f"Protocol: {results['protocol']}",
-        _table([[format_metric(results, key) for key in HEADLINE_KEYS]], list(HEADLINE_KEYS), text_columns=0),
+        text_table([[format_metric(results, key) for key in HEADLINE_KEYS]], list(HEADLINE_KEYS), text_columns=0),
     ]
     if "AP_all_point" in results:
         figures = (f"{key} {format_metric(results, f'{key}_all_point')}" for key in ("AP", "AP50", "AP75"))
@@ -38,6 +37,8 @@ def format_results(results: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _table(rows: list[list[str]], headers: list[str], text_columns: int) -> str:
+def text_table(rows: list[list[str]], headers: list[str], text_columns: int) -> str:
+    """A table whose first `text_columns` are aligned left. Control characters in names cannot reach the terminal."""
+    rows = [["".join(letter if letter.isprintable() else " " for letter in text) for text in row] for row in rows]
     alignment = ["left"] * text_columns + ["right"] * (len(headers) - text_columns)
     return tabulate(rows, headers, disable_numparse=True, colalign=alignment)

@@ -4,11 +4,12 @@ Both have a row for each box. `images` holds positions in the split, `classes` p
 `boxes` is (N, 4) float64 x1, y1, x2, y2 in pixels from 0.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.records import Records
+from ..data.records import Records, UserId
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Objects:
         classes, ignored = records.classes.astype(np.int64), records.iscrowd | records.difficult
         return cls(records.box_images, classes, records.boxes, records.areas, records.iscrowd, ignored)
 
+    def where(self, keep: np.ndarray) -> "Objects":
+        return Objects(*(column[keep] for column in vars(self).values()))
+
 
 @dataclass(frozen=True)
 class Detections:
@@ -36,30 +40,34 @@ class Detections:
     scores: np.ndarray
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray, *, voc_ties: bool) -> "Detections":
-        """`rows` is (N, 7): image, class, score, x1, y1, x2, y2.
+    def from_rows(cls, rows: np.ndarray, ties: np.ndarray | None = None) -> "Detections":
+        """`rows` is (N, 7): image, class, score, x1, y1, x2, y2. `ties` is the order in which equal scores rank."""
+        order = np.arange(len(rows)) if ties is None else ties
+        order = order[np.argsort(-rows[order, 2], kind="stable")]
+        return cls(rows[order, 0].astype(np.int64), rows[order, 1].astype(np.int64), rows[order, 3:], rows[order, 2])
 
-        Equal scores go by image, or with `voc_ties` as in `voc_eval`: by NumPy's default sort of each class's rows.
-        That shows: among rounded scores, a tie at the top of a class moves its 11-point AP by several points.
-        """
-        classes, scores = rows[:, 1].astype(np.int64), rows[:, 2]
-        if voc_ties:
-            order = np.concatenate([part[np.argsort(-scores[part])] for part in rows_by_class(classes, 1)])
-        else:
-            order = np.argsort(rows[:, 0], kind="stable")
-        order = order[np.argsort(-scores[order], kind="stable")]
-        return cls(rows[order, 0].astype(np.int64), classes[order], rows[order, 3:], scores[order])
+    def where(self, keep: np.ndarray | slice) -> "Detections":
+        return Detections(self.images[keep], self.classes[keep], self.boxes[keep], self.scores[keep])
 
     def above(self, threshold: float) -> "Detections":
-        count = np.count_nonzero(self.scores >= threshold)
-        return Detections(self.images[:count], self.classes[:count], self.boxes[:count], self.scores[:count])
+        return self.where(slice(np.count_nonzero(self.scores >= threshold)))
 
 
-def rows_by_class(classes: np.ndarray, at_least: int) -> list[np.ndarray]:
-    """The rows of each class, in order, for `at_least` that many classes."""
-    ends = np.bincount(classes, minlength=at_least).cumsum()
-    return np.split(np.argsort(classes, kind="stable"), ends[:-1])
+def voc_ties(rows: np.ndarray) -> np.ndarray:
+    """The order of equal scores in `voc_eval`: that of NumPy's default sort on each class's rows.
+
+    It matters for rounded scores, where a tie at the top of a class can move its 11-point AP by several points.
+    """
+    return np.concatenate([part[np.argsort(-rows[part, 2])] for part in rows_by_group(rows[:, 1].astype(np.int64), 1)])
 
 
-def to_xywh(boxes: np.ndarray) -> np.ndarray:
-    return np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+def coco_ties(rows: np.ndarray, image_ids: Sequence[UserId]) -> np.ndarray:
+    """The order of equal scores in pycocotools: by image id, and then as in the file."""
+    by_id = sorted(range(len(image_ids)), key=lambda image: (isinstance(image_ids[image], str), image_ids[image]))
+    return np.argsort(np.argsort(by_id)[rows[:, 0].astype(np.int64)], kind="stable")
+
+
+def rows_by_group(groups: np.ndarray, at_least: int) -> list[np.ndarray]:
+    """The rows of each group, such as a class or an image, in order. There are `at_least` that many groups."""
+    ends = np.bincount(groups, minlength=at_least).cumsum()
+    return np.split(np.argsort(groups, kind="stable"), ends[:-1])
