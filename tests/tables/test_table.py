@@ -13,7 +13,10 @@ from multiscaledet.config import shipped_configs
 from multiscaledet.data.scenes import write_scenes
 from multiscaledet.engine.trainer import Trainer
 from multiscaledet.errors import InputError
-from multiscaledet.tables.report import Paper, Table
+from multiscaledet.files import RECORD, Outputs
+from multiscaledet.tables.paper import Paper
+from multiscaledet.tables.plot import plot_table
+from multiscaledet.tables.report import Table
 from multiscaledet.tables.table import run_table
 from multiscaledet.weights.checkpoint import Checkpoint
 
@@ -71,7 +74,7 @@ def test_the_figures_are_those_of_the_runs(output):
     scores = [json.loads((run / "results.json").read_text())["AP50"] for run in runs]
     assert float(lines["ours", "AP50"]["measured_mean"]) == pytest.approx(statistics.fmean(scores), abs=1e-4)
     assert (lines["ours", "AP50"]["seeds"], lines["ours", "AP50"]["paper"]) == ("2", "57.1")
-    assert lines["baseline", "AP"] == {"seeds": "0", "measured_mean": "", "measured_std": "", "paper": "38.6"}
+    assert {key: value for key, value in lines["baseline", "AP"].items() if value} == {"seeds": "0", "paper": "38.6"}
     assert float(lines["ours", "FPS"]["measured_mean"]) > 0 < float(lines["ours", "parameters"]["measured_mean"])
     assert [Checkpoint.load(run / "model_final.pth").training["settings"]["train"]["seed"] for run in runs] == [0, 1]
     assert Image.open(output / "table.png").width > 500
@@ -125,6 +128,20 @@ def test_it_goes_on_after_an_interruption(overrides, output, steps, monkeypatch)
     run_table(TABLE, overrides, 1, "baseline,ours", output)
     assert steps == [("baseline", 0), ("baseline", 1), ("baseline", 2)]
     assert [read_csv(output)[row, "AP"]["seeds"] for row in ("baseline", "ours")] == ["1", "1"]
+    ours, baseline = (read_csv(output)[row, "AP50"] for row in ("ours", "baseline"))
+    gap = float(ours["measured_mean"]) - float(baseline["measured_mean"])
+    assert float(ours["difference_low"]) <= float(ours["difference"]) == pytest.approx(gap, abs=1e-3)
+    assert ours["baseline"] == "baseline" and "images only" in (output / "table.md").read_text("utf-8")
+
+
+def test_a_file_that_the_command_did_not_write_is_never_lost(overrides, output, tmp_path):
+    (tmp_path / "table.md").write_text("mine")
+    with pytest.raises(InputError, match="did not write"):
+        run_table(TABLE, overrides, 1, "ours", tmp_path)
+    (output / RECORD).unlink()  # as in a table of version 0.1
+    (output / "table.md").write_text("edited")
+    run_table(TABLE, overrides, 1, "ours", output)
+    assert [path.read_text() for path in (tmp_path / "table.md", output / "table.earlier-0.md")] == ["mine", "edited"]
 
 
 def test_a_failed_row_does_not_stop_the_others(overrides, output, monkeypatch):
@@ -153,12 +170,17 @@ def test_bad_arguments(folder, seeds, rows, cause, tmp_path):
 def test_mean_and_spread_beside_the_papers_and_names_stay_text(tmp_path):
     outcomes = [{"figures": {"AP": ap, "APs": None}, "scored_on": "x", "timed_on": "y"} for ap in (30, 32, 37)]
     name = "=a|<b>$\\c$"
-    Table(Paper("T", "COCO", ["AP", "APs"], {name: {"AP": 39.9}}), {name: outcomes}, []).write(tmp_path)
+    table = Table(Paper("T", "COCO", ["AP", "APs"], {name: {"AP": 39.9}}), {name: outcomes}, [], "$梨$")
+    table.write(tmp_path, Outputs("table", ""))
+    paper_label, own_label = sorted(
+        (text.get_text() for text in plot_table(table).legends[0].get_texts()), reverse=True
+    )
+    assert paper_label.endswith("on COCO") and own_label.endswith("on $梨$: x")
     measured, paper = (" ".join(line.split()) for line in (tmp_path / "table.md").read_text("utf-8").split("\n")[4:6])
     assert measured == r"| =a\|\<b\>\$\\c\$ | measured, n = 3 | 33.0 ± 3.6 | - | - | - |"
     assert paper == "| | *paper* | *39.9* | | | |"
     expected = {"seeds": "3", "measured_mean": "33.0", "measured_std": "3.6056", "paper": "39.9"}
-    assert read_csv(tmp_path)[f"'{name}", "AP"] == expected
+    assert read_csv(tmp_path)[f"'{name}", "AP"].items() >= expected.items()
 
 
 @pytest.mark.parametrize("folder", sorted(shipped_configs().glob("*/table*")), ids=lambda path: path.parent.name)

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=path, metavar="DIR")
     parser.add_argument("--seeds", type=int, default=1, metavar="N", help="runs of each row")
     parser.add_argument("--rows", metavar="NAME,...", help="default: all")
+    parser.add_argument("--baseline", metavar="NAME", help="the row to compare with; default: that of paper.yaml")
     parser.add_argument("--output", type=path, metavar="DIR", help="default: train.output_dir, or a folder in output/")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="applied to every row")
 
@@ -19,4 +20,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from ..tables.table import run_table
 
-    print(run_table(arguments.folder, arguments.overrides, arguments.seeds, arguments.rows, arguments.output))
+    options = arguments.seeds, arguments.rows, arguments.output, arguments.baseline
+    print(run_table(arguments.folder, arguments.overrides, *options))

@@ -7,45 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
 from filelock import FileLock
-from matplotlib.figure import Figure
 from tabulate import tabulate
 
-from ..errors import InputError
-from ..evaluation.summary import HEADLINE_KEYS
-from ..files import replacing
+from ..evaluation.intervals import Difference
+from ..evaluation.resampling import RESAMPLES
+from ..files import Outputs
+from .paper import Paper
+from .plot import HEADINGS, plot_table
 
-_HEADINGS = {"parameters": "Parameters (M)", "seconds": "Seconds an image", "FPS": "Images a second"}
+FILES = ("table.md", "table.csv", "table.png")
+_ALWAYS_COMPARED = ("AP", "AP50", "AP75", "APs")
 _DECIMALS = {"parameters": 2, "seconds": 3}
-
-
-@dataclass(frozen=True)
-class Paper:
-    """A folder's paper.yaml. Each of its `rows` is a config's name and a figure for each of the `columns`."""
-
-    title: str
-    setting: str = ""  # what the figures were measured on
-    columns: list[str] = field(default_factory=lambda: list(HEADLINE_KEYS))
-    rows: dict[str, dict[str, float]] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, folder: Path) -> "Paper":
-        path = folder / "paper.yaml"
-        if not path.exists():
-            return cls(folder.name)
-        try:
-            content = yaml.safe_load(path.read_bytes())
-            columns = list(map(str, content["columns"]))
-            rows = {
-                str(name): dict(zip(columns, map(float, figures), strict=True)) if figures else {}
-                for name, figures in content["rows"].items()
-            }
-            return cls(str(content["title"]), str(content["setting"]), columns, rows)
-        except (yaml.YAMLError, AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{path}: it needs a title, a setting, columns, and rows with a number for each column ({error})"
-            ) from error
 
 
 @dataclass(frozen=True)
@@ -53,6 +26,8 @@ class Table:
     paper: Paper
     outcomes: dict[str, list[dict[str, Any]]]  # each row's finished runs
     overrides: list[str]
+    data_name: str = "the data"
+    differences: dict[str, dict[str, Difference]] = field(default_factory=dict)  # by row, then by metric
 
     @property
     def columns(self) -> list[str]:
@@ -66,14 +41,24 @@ class Table:
     def published(self, row: str, column: str) -> float | None:
         return self.paper.rows.get(row, {}).get(column)
 
-    def write(self, folder: Path) -> None:
+    def difference(self, row: str, column: str) -> Difference | None:
+        return self.differences.get(row, {}).get(column)
+
+    @property
+    def measured_on(self) -> str:
+        return f"{self.data_name}: {self._distinct('scored_on')}"
+
+    def _distinct(self, key: str) -> str:
+        return "; ".join(dict.fromkeys(outcome[key] for row in self.outcomes.values() for outcome in row))
+
+    def write(self, folder: Path, outputs: Outputs) -> None:
+        markdown, sheet, plot = (folder / name for name in FILES)
         with FileLock(folder / ".table.lock"):  # another command may be training other rows
-            with replacing(folder / "table.md") as partial:
-                partial.write_text(self.markdown(), encoding="utf-8")
-            with replacing(folder / "table.csv") as path, path.open("w", newline="", encoding="utf-8-sig") as file:
+            outputs.write_text(markdown, self.markdown())
+            with outputs.writing(sheet) as partial, partial.open("w", newline="", encoding="utf-8-sig") as file:
                 csv.writer(file).writerows(self._csv_lines())
-            with replacing(folder / "table.png") as partial:
-                self._plot().savefig(partial, format="png", dpi=130)
+            with outputs.writing(plot) as partial:
+                plot_table(self).savefig(partial, format="png", dpi=130)
 
     def markdown(self) -> str:
         lines = []
@@ -83,11 +68,33 @@ class Table:
             if self.paper.rows.get(row):
                 figures = (self.published(row, column) for column in self.columns)
                 lines.append(["", "*paper*", *("" if figure is None else f"*{figure}*" for figure in figures)])
-        headings = ["Row", "Source", *(_HEADINGS.get(column) or _as_text(column) for column in self.columns)]
+        headings = ["Row", "Source", *(HEADINGS.get(column) or _as_text(column) for column in self.columns)]
         alignment = ["left"] * 2 + ["right"] * len(self.columns)
         table = tabulate(lines, headings, "pipe", disable_numparse=True, colalign=alignment)
         notes = "\n".join(f"- {_as_text(note)}" for note in self._notes())
-        return f"# {_as_text(self.paper.title)}\n\n{table}\n\n{notes}\n"
+        return f"# {_as_text(self.paper.title)}\n\n{table}\n\n{notes}\n{self._differences_section()}"
+
+    @property
+    def _compared(self) -> list[str]:
+        columns = dict.fromkeys([*_ALWAYS_COMPARED, *self.paper.columns])
+        return [column for column in columns if any(column in row for row in self.differences.values())]
+
+    def _differences_section(self) -> str:
+        if not self.differences:
+            return ""
+        baselines, lines = self.paper.baselines(list(self.outcomes)), []
+        for row, changes in self.differences.items():
+            over = "seeds and images" if changes["AP"].covers_seeds else "images only"
+            cells = (_bold_if_clear(changes.get(column)) for column in self._compared)
+            lines.append([_as_text(row), _as_text(baselines[row]), over, *cells])
+        headings = ["Row", "Baseline", "Interval over", *map(_as_text, self._compared)]
+        alignment = ["left"] * 3 + ["right"] * len(self._compared)
+        return (
+            "\n## Differences from the baseline\n\n"
+            f"{tabulate(lines, headings, 'pipe', disable_numparse=True, colalign=alignment)}\n\n"
+            f"- In brackets is a paired 95% interval, over the seeds and {RESAMPLES:,} resamples of the images. "
+            "It is bold where it excludes zero. With one seed, it leaves out the luck of training.\n"
+        )
 
     def _with_spread(self, row: str, column: str) -> str:
         values, decimals = self.measured(row, column), _DECIMALS.get(column, 1)
@@ -97,14 +104,11 @@ class Table:
         return f"{statistics.fmean(values):.{decimals}f}{spread}"
 
     def _notes(self) -> list[str]:
-        def distinct(key: str) -> str:
-            return "; ".join(dict.fromkeys(outcome[key] for row in self.outcomes.values() for outcome in row))
-
         notes = []
         if any(self.outcomes.values()):
             notes += [
-                f"Measured: the mean ± the standard deviation of n seeds, in percent, on {distinct('scored_on')}.",
-                f"Parameters are the trained ones. Speed is for one image at a time, on {distinct('timed_on')}.",
+                f"Measured: the mean ± the standard deviation of n seeds, in percent, on {self.measured_on}.",
+                f"Parameters are the trained ones. Speed is for one image at a time, on {self._distinct('timed_on')}.",
             ]
         if self.overrides:
             notes.append(f"Overrides: {' '.join(self.overrides)}")
@@ -116,38 +120,34 @@ class Table:
         return notes
 
     def _csv_lines(self) -> list[list[Any]]:
-        lines: list[list[Any]] = [["row", "metric", "seeds", "measured_mean", "measured_std", "paper"]]
+        headings = ["row", "metric", "seeds", "measured_mean", "measured_std", "paper"]
+        lines: list[list[Any]] = [[*headings, "baseline", "difference", "difference_low", "difference_high"]]
+        baselines = self.paper.baselines(list(self.outcomes))
         for row in self.outcomes:
-            for column in self.columns:
+            for column in dict.fromkeys([*self.columns, *self._compared]):
                 values = self.measured(row, column)
                 mean = round(statistics.fmean(values), 4) if values else None
                 spread = round(statistics.stdev(values), 4) if len(values) > 1 else None
-                names = [re.sub(r"^(?=[=+\-@\t\r])", "'", name) for name in (row, column)]  # never a formula
-                lines.append([*names, len(values), mean, spread, self.published(row, column)])
+                compared: list[Any] = [None] * 4
+                if change := self.difference(row, column):
+                    compared = [
+                        _as_cell(baselines[row]),
+                        *(round(x, 4) for x in (change.mean, change.low, change.high)),
+                    ]
+                figures = [len(values), mean, spread, self.published(row, column)]
+                lines.append([_as_cell(row), _as_cell(column), *figures, *compared])
         return lines
 
-    def _plot(self) -> Figure:
-        rows = list(self.outcomes)
-        columns = [column for column in self.columns if column in HEADLINE_KEYS or column in _HEADINGS]
-        figure = Figure(figsize=(2 + 2.2 * len(columns), 1.8 + 0.35 * len(rows)), layout="constrained")
-        panels = figure.subplots(1, len(columns), sharey=True)
-        for panel, column in zip(panels, columns, strict=True):
-            measured = {y: values for y, row in enumerate(rows) if (values := self.measured(row, column))}
-            published = {y: value for y, row in enumerate(rows) if (value := self.published(row, column)) is not None}
-            means = list(map(statistics.fmean, measured.values()))
-            spreads = [statistics.stdev(values) if len(values) > 1 else 0 for values in measured.values()]
-            panel.errorbar(means, list(measured), xerr=spreads, fmt="o", capsize=3, label="measured, ± 1 s.d.")
-            if any(self.paper.rows.values()):
-                panel.plot(list(published.values()), list(published), "D", c="grey", mfc="none", label="the paper's")
-            panel.set_xlabel(_HEADINGS.get(column, f"{column} (%)"))
-            panel.grid(axis="y", alpha=0.3)
-        panels[0].set_yticks(range(len(rows)), rows, parse_math=False)
-        panels[0].set_ylim(len(rows) - 0.5, -0.5)
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-        figure.suptitle(self.paper.title, parse_math=False)
-        return figure
+
+def _bold_if_clear(change: Difference | None) -> str:
+    return "-" if change is None else f"**{change}**" if change.excludes_zero else str(change)
+
+
+def _as_cell(text: str) -> str:
+    """Text that a spreadsheet will not take for a formula."""
+    return re.sub(r"^(?=[=+\-@\t\r])", "'", text)
 
 
 def _as_text(text: str) -> str:
-    """With Markdown's and HTML's signs escaped. An underscore inside a word is no sign."""
+    """Text with Markdown's and HTML's special characters escaped. An underscore inside a word is not special."""
     return re.sub(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))

@@ -2,56 +2,61 @@
 
 import hashlib
 import json
+import logging
+import os
 import statistics
 import time
+import zipfile
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from omegaconf import DictConfig
 
-from ..config import load_config, plain
-from ..data.dataset import load_dataset
+from ..config import load_config, plain, with_values
 from ..data.images import read_image
+from ..data.records import Records
 from ..engine.commands import train
 from ..engine.resuming import differences
-from ..engine.run_data import prepare_dataset, scored_split
+from ..engine.run_data import read_dataset
 from ..engine.run_folder import RunFolder
 from ..errors import InputError
+from ..evaluation.resampling import Samples, image_weights, resampled_metrics
 from ..evaluation.summary import HEADLINE_KEYS
 from ..files import make_folder, replacing
 from ..inference.detector import Detector
 from ..modeling.parts import describe
+from .finished_run import FinishedRun
+
+logger = logging.getLogger(__name__)
 
 _FREE_TO_CHANGE = ("output_dir", "device", "workers", "compile", "checkpointer")  # of `train`
 _WARM_UP_IMAGES, _TIMED_IMAGES = 2, 20
 
 
-def labels_digest(root: str) -> str:
-    """Changes when the classes, splits or boxes do, and not when the folder moves."""
-    dataset = load_dataset(root)
-    digest = hashlib.sha256(json.dumps([dataset.format, dataset.class_names]).encode())
-    for split, records in dataset.splits.items():
-        digest.update(split.encode())
-        for name in ("encoded_ids", "box_counts", "boxes", "classes", "iscrowd", "difficult"):
-            digest.update(getattr(records, name).tobytes())
-    return digest.hexdigest()[:12]
+class Resampled(NamedTuple):
+    images: str  # a digest of the scored images; only runs with the same one can be paired
+    samples: Samples
 
 
 class Run:
-    """Its folder's row.json holds the `settings` that it was started with and, once finished, its `outcome`."""
+    """A run whose row.json holds the `settings` that it was started with and, once finished, its `outcome`."""
 
     def __init__(
         self, config: Path, overrides: list[str], number: int, table: Path, digest: Callable[[str], str]
     ) -> None:
-        self.cfg = cfg = load_config(config, overrides)
-        cfg.train.seed += number
-        self.folder = RunFolder(table / config.stem / f"seed{cfg.train.seed}")
-        cfg.train.output_dir = str(self.folder.path).replace("${", r"\${")
+        cfg = load_config(config, overrides)
+        self.seed: int = cfg.train.seed + number
+        self.folder = RunFolder(table / config.stem / f"seed{self.seed}")
+        self.cfg = cfg = with_values(cfg, {"train.seed": self.seed, "train.output_dir": str(self.folder.path)})
         self.settings = _settings(cfg, digest)
         self.outcome: dict[str, Any] | None = None
         self._record = self.folder.path / "row.json"
+        self._resamples = self.folder.path / "resamples.npz"
         saved = self._read_record()
         if saved.get("outcome") or self.folder.holds_run():
             changes = list(differences(saved["settings"], self.settings)) if saved else ["no table started it"]
@@ -73,17 +78,19 @@ class Run:
 
     def _write_record(self) -> None:
         with replacing(self._record) as partial:
-            partial.write_text(json.dumps({"settings": self.settings, "outcome": self.outcome}, indent=2))
+            partial.write_text(json.dumps({"settings": self.settings, "outcome": self.outcome}, indent=2), "utf-8")
 
     def finish(self) -> None:
-        """Train, or go on from the last checkpoint; then count and time the final model."""
+        """Train, or continue from the last checkpoint. Then count the final model's parameters and time it."""
         make_folder(self.folder.path)
         self._write_record()
+        self._resamples.unlink(missing_ok=True)
         train(self.cfg, resume=True)
         results = json.loads((self.folder.path / "results.json").read_bytes())
         settings = self.cfg.train
         detector = Detector.from_checkpoint(self.folder.final, device=settings.device, precision=settings.precision)
-        seconds = _seconds_an_image(detector, self.cfg)
+        found = FinishedRun.read(self.folder.path).detections(read_dataset(self.cfg))
+        seconds = _seconds_an_image(detector, found.dataset.splits[found.split], found.dataset.root)
         self.outcome = {
             "figures": {
                 **{key: results[key] for key in HEADLINE_KEYS},
@@ -97,9 +104,32 @@ class Run:
         }
         self._write_record()
 
+    @property
+    def data_name(self) -> str:
+        data = self.cfg.data
+        return (
+            Path(data.root).expanduser().resolve().name if data.root else data.get("val_dataset") or "generated scenes"
+        )
+
+    @cached_property
+    def resampled(self) -> Resampled | None:
+        """A finished run's metrics on resampled images. They are kept in its folder, as a large split takes a while."""
+        with suppress(OSError, ValueError, KeyError, zipfile.BadZipFile), np.load(self._resamples) as kept:
+            return Resampled(str(kept["images"]), dict(zip(kept["keys"].tolist(), kept["values"], strict=True)))
+        try:
+            scoring = FinishedRun.read(self.folder.path).detections(read_dataset(self.cfg)).scoring()
+        except InputError as error:
+            logger.warning("No interval for %s: %s", self.folder.path, error)
+            return None
+        images = hashlib.sha256(scoring.records.encoded_ids.tobytes()).hexdigest()
+        samples = resampled_metrics(scoring, image_weights(len(scoring.records)))
+        with replacing(self._resamples, tag=f".{os.getpid()}") as partial, partial.open("wb") as file:
+            np.savez(file, images=images, keys=list(samples), values=list(samples.values()))
+        return Resampled(images, samples)
+
 
 def _settings(cfg: DictConfig, digest: Callable[[str], str]) -> dict[str, Any]:
-    """All that decides a run's figures."""
+    """Every setting that can change a run's figures."""
     settings = {name: plain(cfg[name]) for name in ("data", "augmentation", "test", "optimizer", "schedule", "train")}
     for key in _FREE_TO_CHANGE:
         del settings["train"][key]
@@ -110,11 +140,10 @@ def _settings(cfg: DictConfig, digest: Callable[[str], str]) -> dict[str, Any]:
     return json.loads(json.dumps({"model": describe(cfg.model), **settings}))
 
 
-def _seconds_an_image(detector: Detector, cfg: DictConfig) -> float:
+def _seconds_an_image(detector: Detector, records: Records, root: Path) -> float:
     """The median for one image at a time, from decoded pixels to boxes."""
-    dataset = prepare_dataset(cfg)
     seconds: list[float] = []
-    for record in dataset.splits[scored_split(cfg, dataset)]:
+    for record in records:
         try:
             pixels = read_image(record)
         except InputError:  # results.json lists it
@@ -127,7 +156,7 @@ def _seconds_an_image(detector: Detector, cfg: DictConfig) -> float:
         if len(seconds) == _TIMED_IMAGES:
             break
     if not seconds:
-        raise InputError(f"{dataset.root}: none of the scored images can be read")
+        raise InputError(f"{root}: none of the scored images can be read")
     return statistics.median(seconds)
 
 
