@@ -12,10 +12,10 @@ from .optim import cosine as schedule
 from .train import train
 
 _CHANNELS = 64
-_FROZEN = 32  # the stride up to which a trunk is not trained: all of it
+_FROZEN = 32  # the stride up to which the backbone is frozen, which is all of it
 
 data.keep_ratio = False
-augmentation.flip = 0.0  # every epoch, row and seed can then share an image's frozen maps
+augmentation.flip = 0.0  # every epoch, row and seed can then share the frozen backbone's feature maps of an image
 optimizer.name = "muon"
 train.update(average_weights=True, eval_period=10**6)
 
@@ -33,8 +33,8 @@ def shrink_rcnn(model, trunk="resnet50.tv_in1k"):
     side = 224
     data.size = [side, side]
     train.epochs = 2
-    optimizer.lr = 0.0015  # this head has no norms, and collapses at the other's rate
-    # The trunk's last stage runs once on the image, and not on each region. It is added to the stride-16 map.
+    optimizer.lr = 0.0015  # this head has no norms, and collapses at ATSS's learning rate
+    # The backbone's last stage runs once on the image, and not on each region. Its output joins the stride-16 map.
     frozen = L(Trunk)(name=trunk, strides=[16, 32], frozen_stride=_FROZEN)
     model.backbone = L(FinestLevel)(trunk=frozen, channels=_CHANNELS)
     proposals = model.proposal_generator

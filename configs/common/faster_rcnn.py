@@ -55,7 +55,7 @@ def _at_size(size, at_400):
 
 
 def use_multi_scale(augmentation, test):
-    """The paper's sizes at its 400 x 400; they grow and shrink with `data.size`."""
+    """The paper's range of sizes, for its plain size of 400 x 400. They scale with `data.size`."""
     OmegaConf.register_new_resolver("at_size", _at_size, replace=True)
     test.sizes = [f"${{at_size:${{data.size}},{size}}}" for size in ([380, 300], [510, 375], [640, 450])]
     augmentation.size, _, augmentation.max_size = OmegaConf.to_container(test.sizes)

@@ -50,7 +50,7 @@ class PyramidRCNN(BaseDetector):
 
     def _losses(self, images: Tensor, targets: list[Instances]) -> dict[str, Tensor]:
         features = self.backbone(images)
-        # Detectron2's parts give losses only in training mode, and need somewhere to log their statistics.
+        # Detectron2's parts give losses only in training mode, and log their statistics to an EventStorage.
         self.proposal_generator.training = self.roi_heads.training = True
         try:
             with EventStorage():

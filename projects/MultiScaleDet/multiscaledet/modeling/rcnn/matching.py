@@ -12,7 +12,7 @@ from ...ops.boxes import decode, diou, encode, giou
 
 
 def sample(positive: Tensor, negative: Tensor, count: int, positive_fraction: float) -> tuple[Tensor, Tensor]:
-    """Draw up to `count` at random, at most that fraction positive: (B, count) indices, and which slots are filled."""
+    """Sample up to `count` at random, at most that fraction positive: (B, count) indices, and which are filled."""
     lottery = torch.rand(positive.shape, device=positive.device)
     tickets, drawn = lottery.where(positive, -1).topk(min(int(count * positive_fraction), positive.shape[1]))
     chosen = torch.zeros_like(positive).scatter(1, drawn, tickets >= 0)
