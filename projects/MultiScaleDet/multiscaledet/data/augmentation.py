@@ -1,9 +1,9 @@
 """Resizing, rotation, flips, crops, mosaics and colour changes of a labelled image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -11,6 +11,8 @@ from numpy.random import Generator
 
 from ..errors import InputError
 from .preprocessing import check_size, check_tile, fitted_shape, resize, tile_shape
+from .sample import Sample
+from .user_transforms import Mapper, Transform, adapt_transforms
 
 _GREY = 114
 _MIN_VISIBLE = 0.25  # of a box's area, for it to survive a crop
@@ -18,33 +20,22 @@ _MOSAIC_SCALES = (0.5, 1.0)
 _AROUND_OBJECT = 0.8  # the share of tiles that are placed over an object; large images are mostly background
 
 
-class Sample(NamedTuple):
-    image: np.ndarray  # (H, W, 3) uint8 BGR
-    boxes: np.ndarray  # (N, 4)
-    classes: np.ndarray  # (N,)
-    masks: Sequence[np.ndarray | None] = ()  # if they were asked for, each object's (H, W) uint8 zeros and ones
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.image.shape[0], self.image.shape[1]
-
-    def transformed(self, move: Callable[[np.ndarray], np.ndarray], boxes: np.ndarray) -> "Sample":
-        masks = [None if mask is None else move(mask) for mask in self.masks]
-        return Sample(move(self.image), boxes, self.classes, masks)
-
-
 @dataclass(frozen=True)
 class Augmentation:
+    """The `augmentation` settings of a config. Call it on one sample, or on four for a mosaic."""
+
     size: Sequence[int]  # see `fitted_shape`
     max_size: Sequence[int] | None = None  # multi-scale training: each batch draws its sides between the two
     keep_ratio: bool = True
     flip: float = 0.0  # probability
-    rotation: float = 0.0  # the most degrees, for half of the images
+    rotation: float = 0.0  # the largest angle in degrees; half of the images are turned
     zoom: Sequence[float] = (1.0, 1.0)  # above 1 it is a random crop, below 1 the image shrinks onto grey
     mosaic: float = 0.0  # probability
-    color: float = 0.0  # the most change of brightness and saturation
-    plain_ending: float = 0.0  # the last share of the run, which only flips
+    color: float = 0.0  # the largest relative change of brightness and of saturation
+    plain_ending: float = 0.0  # the share of the run, at its end, in which images are only flipped
     tile: int = 0  # train on tiles of this many source pixels; see `tile_shape`
+    transforms: object = None  # an Albumentations pipeline or Detectron2 augmentations, which run before the rest
+    mapper: Mapper | None = None  # a Detectron2 mapper, which replaces all of the above
 
     def __post_init__(self) -> None:
         check_size("the training size", self.size)
@@ -55,29 +46,42 @@ class Augmentation:
                 raise InputError(f"augmentation.{name} must be from 0 to 1, not {getattr(self, name)}")
         if len(self.zoom) != 2 or not 0 < self.zoom[0] <= self.zoom[1]:
             raise InputError(f"augmentation.zoom must be [least, most], both above 0, not {self.zoom}")
+        if self.mapper is not None and not callable(self.mapper):
+            raise InputError(f"augmentation.mapper must be a function of a data set's dict, not {self.mapper!r:.200}")
+        if self._transform and self.mapper:
+            raise InputError("augmentation.mapper replaces all other augmentation; leave out augmentation.transforms")
+
+    @cached_property
+    def _transform(self) -> Transform | None:
+        return adapt_transforms(self.transforms) if self.transforms else None
+
+    @property
+    def runs_user_code(self) -> bool:
+        return bool(self.transforms or self.mapper)
 
     def flips_only(self) -> "Augmentation":
-        return replace(self, rotation=0.0, zoom=(1.0, 1.0), mosaic=0.0, color=0.0)
+        return replace(self, rotation=0.0, zoom=(1.0, 1.0), mosaic=0.0, color=0.0, transforms=None)
 
     def draw_size(self, rng: Generator) -> list[int]:
         low, high = np.sort([self.size, self.max_size or self.size], axis=0)
         return np.asarray(rng.integers(low, high, endpoint=True)).tolist()
 
     def shape(self, height: int, width: int, size: Sequence[int]) -> tuple[int, int]:
-        """Of the training image that a source image becomes."""
+        """The height and width of the training image that a source image becomes."""
         return fitted_shape(*tile_shape(height, width, self.size, self.tile), size, self.keep_ratio)
 
     def __call__(self, samples: Sequence[Sample], size: Sequence[int], rng: Generator) -> Sample:
         """One training image, shaped as the first sample is at `size`. Four samples make a mosaic."""
+        if self._transform:
+            samples = [self._transform(self._tile(sample, rng), rng) for sample in samples]
         height, width = self.shape(*samples[0].shape, size)
         windows = [(0, 0, width, height)]
         if len(samples) == 4:
             x, y = (int(side * rng.uniform(0.3, 0.7)) for side in (width, height))
             windows = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
-        canvas = np.full((height, width, 3), _GREY, np.uint8)
-        pasted = []
+        parts = []
         for sample, window in zip(samples, windows, strict=True):
-            sample = _cut_tile(sample, tile_shape(*sample.shape, self.size, self.tile), rng)
+            sample = self._tile(sample, rng)
             zoom = np.exp(rng.uniform(*np.log(self.zoom))) * (rng.uniform(*_MOSAIC_SCALES) if len(samples) == 4 else 1)
             rows, columns = fitted_shape(*sample.shape, size, self.keep_ratio)
             sample = _scale(sample, (max(round(rows * zoom), 1), max(round(columns * zoom), 1)))
@@ -87,9 +91,11 @@ class Augmentation:
                 sample = _rotate(sample, rng.uniform(-self.rotation, self.rotation))
             if self.color:
                 sample = sample._replace(image=_recolor(sample.image, *rng.uniform(1 - self.color, 1 + self.color, 2)))
-            pasted.append(_paste(sample, canvas, window, rng))
-        _, boxes, classes, masks = zip(*pasted, strict=True)
-        return Sample(canvas, np.concatenate(boxes), np.concatenate(classes), [mask for part in masks for mask in part])
+            parts.append(_place(sample, window, rng))
+        return _paste(parts, (height, width))
+
+    def _tile(self, sample: Sample, rng: Generator) -> Sample:
+        return _cut_tile(sample, tile_shape(*sample.shape, self.size, self.tile), rng)
 
 
 def _cut_tile(sample: Sample, shape: tuple[int, int], rng: Generator) -> Sample:
@@ -149,18 +155,32 @@ def _crop(sample: Sample, low: np.ndarray, high: np.ndarray, window_area: int) -
     )
 
 
-def _paste(sample: Sample, canvas: np.ndarray, window: Sequence[int], rng: Generator) -> Sample:
-    """Put the image at a random place in a window of the canvas: cropped where it is larger, floating where smaller."""
+def _place(sample: Sample, window: Sequence[int], rng: Generator) -> tuple[Sample, np.ndarray]:
+    """Choose a random place for the image in a window: cropped where it is larger, and floating where it is smaller.
+
+    Returns the visible part, and the x and y of its corner.
+    """
     start, end = np.reshape(window, (2, 2))
     image_sides = np.array(sample.image.shape[1::-1])
     slack = end - start - image_sides
+    if not (slack.any() or ((sample.boxes < 0) | (sample.boxes > np.tile(image_sides, 2))).any()):
+        return sample, start
     shift = start + rng.integers(np.minimum(slack, 0), np.maximum(slack, 0), endpoint=True)
     low, high = np.maximum(shift, start), np.minimum(shift + image_sides, end)
-    sample = _crop(sample, low - shift, high - shift, (end - start).prod())
+    return _crop(sample, low - shift, high - shift, (end - start).prod()), low
 
-    def place(pixels: np.ndarray) -> np.ndarray:
-        whole = canvas if pixels.ndim == 3 else np.zeros(canvas.shape[:2], np.uint8)
-        whole[low[1] : high[1], low[0] : high[0]] = pixels
-        return whole
 
-    return sample.transformed(place, sample.boxes + np.tile(low, 2))
+def _paste(parts: Sequence[tuple[Sample, np.ndarray]], shape: tuple[int, int]) -> Sample:
+    """The placed parts on a grey canvas."""
+    if parts[0][0].shape == shape:
+        return parts[0][0]
+    canvas, masks = np.full((*shape, 3), _GREY, np.uint8), []
+    for part, (x, y) in parts:
+        area = np.s_[y : y + part.shape[0], x : x + part.shape[1]]
+        canvas[area] = part.image
+        for mask in part.masks:
+            masks.append(whole := None if mask is None else np.zeros(shape, np.uint8))
+            if whole is not None:
+                whole[area] = mask
+    boxes = np.concatenate([part.boxes + np.tile(corner, 2) for part, corner in parts])
+    return Sample(canvas, boxes, np.concatenate([part.classes for part, _ in parts]), masks)

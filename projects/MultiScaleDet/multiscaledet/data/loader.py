@@ -1,22 +1,28 @@
-"""Training batches. Each is a function of the seed and its step alone, so a resumed run needs no loader state, and
-the number of workers or processes changes nothing."""
+"""Training batches.
+
+Each is a function of the seed and its step alone, so a resumed run needs no loader state, and the number of workers or
+processes changes nothing.
+"""
 
 import math
-import signal
+import os
 from collections import abc
+from contextlib import closing
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 import torch
 from detectron2.structures import BitMasks, Boxes, Instances
 from numpy.random import Generator, default_rng
 
 from ..errors import InputError
-from .augmentation import Augmentation, Sample
-from .images import read_image
+from .augmentation import Augmentation
+from .images import ImageError, read_image
 from .preprocessing import to_tensor
 from .records import Records
+from .sample import Sample
+from .user_transforms import Mapper, run_mapper
+from .workers import in_processes, in_threads
 
 _ORDER, _SIZE, _IMAGE = range(3)  # separate random streams
 _MAX_TRIES = 50
@@ -37,40 +43,60 @@ class TrainingBatches(torch.utils.data.Dataset):
         self.batch_size, self.seed = batch_size, seed
         self.slots = range(rank, batch_size, world)
         self.steps_per_epoch = math.ceil(len(records) / batch_size)
-        self._epoch, self._order = -1, np.empty(0, int)
+        self._latest = -1, np.empty(0, int)  # an epoch and its order, in one value because threads share it
+        if records.intensity.ranges and hasattr(augmentation.mapper, "image_format"):
+            raise InputError(
+                "Detectron2's DatasetMapper would lose the contrast of these images, which have more than 8 bits; "
+                "use augmentation.transforms, or a mapper that calls multiscaledet.read_image"
+            )
 
     def members(self, step: int) -> np.ndarray:
-        """The records of a step. Where ratios are kept, a batch holds like shapes, which wastes less on padding."""
+        """The records of a step. Where ratios are kept, a batch holds similar shapes, to save padding."""
         epoch, position = divmod(step, self.steps_per_epoch)
-        if epoch != self._epoch:
+        latest, order = self._latest
+        if epoch != latest:
             rng = default_rng([self.seed, _ORDER, epoch])
             order = np.resize(rng.permutation(len(self.records)), self.steps_per_epoch * self.batch_size)
             if self.augmentation.keep_ratio:
                 order = order[np.argsort((self.records.widths < self.records.heights)[order], kind="stable")]
-            self._epoch, self._order = epoch, rng.permutation(order.reshape(-1, self.batch_size))
-        return self._order[position]
+            order = rng.permutation(order.reshape(-1, self.batch_size))
+            self._latest = epoch, order
+        return order[position]
 
-    def read(self, index: int, rng: Generator, damaged: dict[str, str]) -> tuple[str, Sample]:
-        """The record's file and content, or another's if it cannot be read."""
+    def _first_readable[T](
+        self, read: abc.Callable[[int], T | None], index: int, rng: Generator, damaged: dict[str, str]
+    ) -> tuple[str, T]:
+        """The record's file and what `read` makes of it, or another record's if it is damaged or skipped."""
+        cause = "augmentation.mapper skipped it"
         for _ in range(_MAX_TRIES):
-            record = self.records[index]
-            rows = np.arange(*self.records.offsets[index : index + 2])
-            rows = rows[~self.records.iscrowd[rows]]
+            file = os.fsdecode(self.records.encoded_paths[index])
             try:
-                image = read_image(record)
-                masks = self._draw_masks(rows, record["file_name"], image)
-            except InputError as error:
-                damaged[record["file_name"]] = last_error = str(error)
-                index = int(rng.integers(len(self.records)))
-                continue
-            return record["file_name"], Sample(image, self.records.boxes[rows], self.records.classes[rows], masks)
-        raise InputError(f"{_MAX_TRIES} training images in a row could not be read; the last: {last_error}")
+                if (result := read(index)) is not None:
+                    return file, result
+            except ImageError as error:
+                damaged[file] = cause = str(error)
+            except OSError as error:  # from a mapper that reads the file itself
+                damaged[file] = cause = f"{file}: {error}"
+            index = int(rng.integers(len(self.records)))
+        raise InputError(f"{_MAX_TRIES} training images in a row could not be read; the last: {cause}")
+
+    def _sample(self, index: int) -> Sample:
+        records = self.records
+        rows = np.arange(*records.offsets[index : index + 2])
+        rows = rows[~records.iscrowd[rows]]
+        file = os.fsdecode(records.encoded_paths[index])
+        image = read_image({"file_name": file, "ignore_exif": records.ignore_exif[index]}, records.intensity)
+        return Sample(image, records.boxes[rows], records.classes[rows], self._draw_masks(rows, file, image))
+
+    def _mapped(self, mapper: Mapper, index: int, rng: Generator, damaged: dict[str, str]) -> dict[str, Any]:
+        file, item = self._first_readable(lambda i: run_mapper(mapper, self.records[i], rng), index, rng, damaged)
+        return item | {"files": (file,)}
 
     def _draw_masks(self, rows: np.ndarray, file: str, image: np.ndarray) -> list[np.ndarray | None]:
         try:
             return self.records.masks.select(rows).draw(*image.shape[:2]) if self.records.masks else []
         except ValueError as error:
-            raise InputError(f"{file}: its masks cannot be drawn: {error}") from error
+            raise ImageError(file, f"its masks cannot be drawn: {error}") from error
 
     def __getitem__(self, key: tuple[int, float]) -> Batch:
         step, progress = key
@@ -85,12 +111,15 @@ class TrainingBatches(torch.utils.data.Dataset):
         batch = Batch([], {})
         for slot in self.slots:
             rng = default_rng([self.seed, _IMAGE, step, slot])
+            if augmentation.mapper:
+                batch.inputs.append(self._mapped(augmentation.mapper, members[slot], rng, batch.damaged))
+                continue
             others = rng.integers(len(self.records), size=3).tolist() if rng.random() < augmentation.mosaic else []
-            files, samples = zip(*(self.read(i, rng, batch.damaged) for i in (members[slot], *others)), strict=True)
+            read = [self._first_readable(self._sample, i, rng, batch.damaged) for i in (members[slot], *others)]
+            files, samples = zip(*read, strict=True)
             image, boxes, classes, masks = augmentation(samples, size, rng)
-            instances = Instances(
-                image.shape[:2], gt_boxes=Boxes(torch.tensor(boxes).float()), gt_classes=torch.tensor(classes).long()
-            )
+            instances = Instances(image.shape[:2], gt_boxes=Boxes(torch.from_numpy(boxes.astype(np.float32))))
+            instances.gt_classes = torch.from_numpy(classes.astype(np.int64))
             if any(mask is not None for mask in masks):  # an empty mask then stands for none
                 empty = np.zeros(image.shape[:2], np.uint8)
                 instances.gt_masks = BitMasks(np.stack([empty if mask is None else mask for mask in masks]))
@@ -98,46 +127,32 @@ class TrainingBatches(torch.utils.data.Dataset):
         return batch
 
 
-class _ErrorsAsValues(torch.utils.data.Dataset):
-    """A loader worker would bury the message in a traceback."""
-
-    def __init__(self, batches: TrainingBatches) -> None:
-        self.batches = batches
-
-    def __getitem__(self, key: tuple[int, float]) -> Batch | InputError:
-        try:
-            return self.batches[key]
-        except InputError as error:
-            return error
-
-
-def _start_worker(_: int) -> None:
-    cv2.setNumThreads(0)
-    for number in (signal.SIGINT, signal.SIGTERM):  # the trainer saves first, and then ends its workers
-        signal.signal(number, signal.SIG_IGN)
-
-
 def load_batches(
-    batches: TrainingBatches, keys: abc.Iterable[tuple[int, float]], workers: int, pin: bool
+    batches: TrainingBatches,
+    keys: abc.Iterable[tuple[int, float]],
+    workers: int,
+    device: torch.device | None = None,
+    pin: bool = False,
 ) -> abc.Generator[Batch, None, None]:
-    """Close the iterator when done with it."""
-    loader = torch.utils.data.DataLoader(
-        _ErrorsAsValues(batches),
-        batch_size=None,
-        sampler=keys,
-        num_workers=workers,
-        pin_memory=pin,
-        worker_init_fn=_start_worker,
-    )
-    iterator: Any = iter(loader)
-    try:
-        for batch in iterator:
-            if isinstance(batch, InputError):
-                raise batch
-            yield batch
-    finally:
-        if workers:
-            iterator._shutdown_workers()  # they ignore the signal that would end them at exit
+    """The batches for these keys, prepared ahead by `workers`, and ready to copy to `device`. Close it when done."""
+    gpu = None
+    if device is not None and device.type == "cuda":
+        gpu = torch.cuda.current_device() if device.index is None else device.index
+
+    def pinned(batch: Batch) -> Batch:
+        if gpu is not None:
+            with torch.cuda.device(gpu):  # a new thread starts on GPU 0, and pinning would take memory there
+                for item in batch.inputs:
+                    item["image"] = item["image"].pin_memory()
+        return batch
+
+    if not workers:
+        yield from (pinned(batches[key]) for key in keys)
+    elif batches.augmentation.runs_user_code:
+        with closing(in_processes(batches.__getitem__, keys, workers)) as loaded:
+            yield from map(pinned, loaded)
+    else:
+        yield from in_threads(lambda key: pinned(batches[key]), keys, workers)
 
 
 def sample_images(records: Records, count: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:

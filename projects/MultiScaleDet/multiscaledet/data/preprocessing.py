@@ -25,7 +25,7 @@ def fitted_shape(height: int, width: int, size: Sequence[int], keep_ratio: bool)
     """
     if not keep_ratio:
         return size[1], size[0]
-    # Whole numbers and symbolic min and max: an exported model traces this rule and must round alike.
+    # An exported model traces this rule and must round the same way, hence whole numbers and symbolic min and max.
     limits = ((max(size), torch.sym_max(height, width)), (min(size), torch.sym_min(height, width)))
     rows, columns = (
         torch.sym_max(torch.sym_min(*((2 * side * limit + own) // (2 * own) for limit, own in limits)), 1)
@@ -40,7 +40,7 @@ def check_tile(name: str, tile: int) -> None:
 
 
 def tile_shape(height: int, width: int, size: Sequence[int], tile: int) -> tuple[int, int]:
-    """The height and width of an image's tiles: `tile` pixels long, shaped like `size`, and lying as the image does."""
+    """The height and width of an image's tiles: `tile` pixels long, shaped like `size`, upright if the image is."""
     if not tile:
         return height, width
     short = max(round(tile * min(size) / max(size)), 16)
