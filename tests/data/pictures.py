@@ -9,7 +9,7 @@ import numpy as np
 
 
 def photo(seed, size=(160, 128)):
-    coarse = np.random.default_rng(seed).integers(0, 200, (9, 11, 3), np.uint8)
+    coarse = np.random.default_rng(seed + 100).integers(0, 200, (9, 11, 3), np.uint8)
     return cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC)
 
 

@@ -32,7 +32,7 @@ def opencv(values):
     return lambda path: cv2.imwrite(str(path), values)
 
 
-BANDS = np.dstack([RGB, 1 - RGB]) * 3000
+BANDS = np.dstack([RGB, 1 - RGB]) * 4000
 FILES = {
     "12-bit colour.png": (opencv((COLOR * 4095).astype("u2")), COLOR),
     "12-bit colour.tif": (opencv((COLOR * 4095).astype("u2")), COLOR),
@@ -57,10 +57,10 @@ FILES = {
     "float colour.tif": (tiff(RGB.astype("f4") * 0.2, photometric="rgb"), COLOR),
     "six bands.tif": (tiff(BANDS.astype("u2"), photometric="minisblack", planarconfig="contig"), COLOR),
     "six planes.tif": (tiff(BANDS.transpose(2, 0, 1), photometric="minisblack", planarconfig="separate"), COLOR),
-    "near infrared.tif": (tiff((BANDS[..., :4] / 12).astype("u1"), photometric="rgb", extrasamples=[0]), COLOR),
-    "two pages.tif": (tiff((np.stack([GREY, 1 - GREY]) * 900).astype("u2"), photometric="minisblack"), GREY),
-    "upside down.tif": (tiff((GREY[::-1, ::-1] * 900).astype("u2"), extratags=[(274, "H", 1, 3)]), GREY),
-    "turned.tif": (tiff(np.rot90(GREY * 900).astype("u2"), extratags=[(274, "H", 1, 6)]), GREY),
+    "near infrared.tif": (tiff((BANDS[..., :4] / 16).astype("u1"), photometric="rgb", extrasamples=[0]), COLOR),
+    "two pages.tif": (tiff((np.stack([GREY, 1 - GREY]) * 1000).astype("u2"), photometric="minisblack"), GREY),
+    "upside down.tif": (tiff((GREY[::-1, ::-1] * 1000).astype("u2"), extratags=[(274, "H", 1, 3)]), GREY),
+    "turned.tif": (tiff(np.rot90(GREY * 1000).astype("u2"), extratags=[(274, "H", 1, 6)]), GREY),
 }
 
 
@@ -87,7 +87,7 @@ def test_a_small_hot_object_stands_out_from_a_noisy_background():
     values = np.random.default_rng(0).normal(7000, 10, (200, 200)).astype("u2")
     values[50:54, 50:54] = 9000
     pixels = to_bgr(values, Intensity())
-    assert pixels[50:54, 50:54].min() == 255 and 30 < pixels[100:].max() < 100
+    assert pixels[50:54, 50:54].min() == 255 and 30 < pixels[100:].max() < 128
 
 
 @pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])

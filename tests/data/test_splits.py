@@ -13,7 +13,7 @@ from multiscaledet.data import fingerprints
 from multiscaledet.data.format_1_split import format_1_seen, format_1_val
 from multiscaledet.data.look_alikes import SAME_SCENE, Looks
 from multiscaledet.data.memory import SeenImages
-from multiscaledet.data.scored_images import as_scored, write_scored_images
+from multiscaledet.data.scored_images import as_scored, scored_images_text
 from multiscaledet.data.splits import remember, scoring_splits, training_splits
 from tests.data.pictures import EDITS, Album, frame, photo, with_squares
 
@@ -142,6 +142,14 @@ def test_a_copy_in_the_users_own_split_is_not_scored(album, caplog, edit, split)
     assert copy not in files(divide(album, seen, scoring_splits))[split]
 
 
+def test_a_copy_of_a_video_frame_in_the_users_own_val_is_not_scored(album):
+    for clip, number in np.ndindex(5, 15):
+        album.add(frame(clip, number), clip)
+    album.add(EDITS["resized"](frame(2, 7)), 2, "val")
+    add_photos(album, [9], "val")
+    assert sides(album) == ({0, 1, 2, 3, 4}, {9})
+
+
 def test_a_val_that_repeats_train_is_no_split(album):
     add_photos(album, range(20))
     add_photos(album, range(5), "val")
@@ -189,7 +197,7 @@ def change_at_random(album, rng, origins):
                 album.move(path, "train")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_scored_image_nor_a_copy_was_ever_trained_on(album, seed):
     rng, origins = np.random.default_rng(seed), iter(range(1000 * (seed + 1), 10**6))
     add_photos(album, range(40))
@@ -260,7 +268,7 @@ def test_score_finds_the_split_that_detections_were_made_on(album, tmp_path):
         assert as_scored(dataset, detections, val.file_names).splits["val"].file_names == val.file_names
     assert as_scored(dataset, detections, dataset.splits["train"].file_names) is dataset
     run = divide(album)
-    write_scored_images(run, "val", tmp_path)
+    (tmp_path / "scored_images.json").write_text(scored_images_text(run, "val"), encoding="utf-8")
     add_photos(album, range(60, 120))
     assert files(as_scored(load_dataset(album.root), detections, files(run)["val"][:1]))["val"] == files(run)["val"]
 

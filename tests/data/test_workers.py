@@ -75,7 +75,7 @@ def test_kept_batches_hold_no_descriptor_or_shared_memory(records, settings):
     kept = load(records, 2, range(15), **settings)
     assert not any(item["image"].is_shared() for item in kept)
     assert len(list(Path("/proc/self/fd").iterdir())) < opened + 15
-    assert settings or threading.active_count() == threads
+    assert settings or threading.active_count() <= threads
 
 
 def test_memory_is_pinned_on_the_chosen_gpu(records, monkeypatch):

@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .look_alikes import MOST_COPIES, SAME_SCENE, Looks, digest_draws, look_draws
+from .look_alikes import LARGEST_GROUP, MOST_COPIES, SAME_SCENE, Looks, digest_draws, look_draws
 from .memory import SeenImages, distinct
 
 TRAIN, VAL, NEITHER = range(3)
 _SHARE = 0.1
 _MOST_IMAGES = 3000  # the share is halved until it expects no more than these
-_LARGEST_GROUP = 0.25  # of all pictures; a larger group is the data set's own background, or its one long video
 _LARGEST_VAL = 0.35
 _SPARE_SEEDS = 64
 
@@ -41,9 +40,8 @@ class _Deal:
         self.share = _SHARE
         while self.share * np.count_nonzero(self.files) > _MOST_IMAGES:
             self.share /= 2
-        expected = self.share * self.files.sum()
-        self.fewest = int(min(expected / 3, expected - 3 * expected**0.5))  # chance alone hardly ever gives fewer
-        self.largest = max(_LARGEST_GROUP * len(pictures), min(MOST_COPIES, len(pictures) - 1), 1)
+        self.fewest = int(self.share * self.files.sum() / 3)  # chance alone hardly ever gives fewer
+        self.largest = max(LARGEST_GROUP * len(pictures), min(MOST_COPIES, len(pictures) - 1), 1)
 
     def sides(self) -> np.ndarray:
         sides = np.where(self.held, VAL, TRAIN)

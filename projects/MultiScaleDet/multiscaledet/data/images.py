@@ -96,7 +96,7 @@ def measure_intensity(file_names: Sequence[str]) -> Intensity:
     def sample() -> Iterator[Pixels]:
         for index in np.linspace(0, len(names) - 1, min(len(names), _MEASURED_IMAGES)).astype(int):
             with suppress(ImageError):  # training names such a file when it meets it
-                if _needs_mapping(names[index]):
+                if needs_mapping(names[index]):
                     yield _read_pixels(names[index], format_1=False)[0]
 
     return Intensity.measure(sample())
@@ -167,7 +167,8 @@ def _tiff_header(path: str) -> ImageHeader:
     return ImageHeader(width, height, 1)
 
 
-def _needs_mapping(path: str) -> bool:
+def needs_mapping(path: str) -> bool:
+    """Whether the header shows more than 8 bits or transparency, so that an `Intensity` may matter."""
     with suppress(_UnknownToPillow), open_image(path) as image:
         deep = image.mode.startswith(("I", "F")) or _is_deep_tiff(image) or _is_cut_to_8_bits(image)
         return deep or image.has_transparency_data

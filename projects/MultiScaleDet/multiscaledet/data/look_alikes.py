@@ -16,6 +16,9 @@ from .fingerprints import SIDE
 # The least similarity. Simple pictures, such as a few objects on a plain background, often agree by chance.
 SAME_SCENE = (0.72, 0.95)  # for detailed and for simple pictures
 SAME_PHOTO = (0.85, 0.975)
+_SAME_BACKGROUND = 0.6
+_SAME_FRAME = 0.995  # what resizing and re-encoding leave
+LARGEST_GROUP = 0.25  # of all pictures; a larger group is the data set's own background, or its one long video
 # Under a fixed camera all pictures are similar. Two of them then count as alike only if their difference is at most
 # this share of the usual one.
 _SCENE_SHARE, _PHOTO_SHARE = 0.15, 0.05
@@ -137,10 +140,15 @@ def find_copies(fingerprints: np.ndarray, originals: np.ndarray, counted: np.nda
     """
     found = np.isin(fingerprints["digest"], originals["digest"][counted])
     if len(fingerprints) and counted.any():
-        for row, alike, similar in Looks.of(fingerprints, SAME_PHOTO).compare(Looks.of(originals, SAME_PHOTO)):
-            if len(alike) > min(MOST_COPIES, max(len(originals) / 2, 2)):
-                alike = alike[1 - similar <= _PHOTO_SHARE * (1 - np.median(similar))]
-            found[row] |= counted[alike].any()
+        looks, known = Looks.of(fingerprints, SAME_PHOTO), Looks.of(originals, SAME_PHOTO)
+        loose = (replace(side, least=np.full(len(side), _SAME_BACKGROUND)) for side in (looks, known))
+        for row, columns, similar in Looks.compare(*loose):
+            least = np.maximum(looks.least[row], known.least[columns])
+            if len(columns) > min(MOST_COPIES, max(len(originals) / 2, 2)):
+                strict = 1 - _PHOTO_SHARE * (1 - np.median(similar))
+                is_clip = len(columns) <= LARGEST_GROUP * len(originals)  # one scene of many, not the background
+                least = np.maximum(least, min(strict, _SAME_FRAME) if is_clip else strict)
+            found[row] |= counted[columns[similar >= least]].any()
     return found
 
 

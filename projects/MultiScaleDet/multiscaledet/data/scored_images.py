@@ -8,7 +8,6 @@ from pathlib import Path, PurePath
 import numpy as np
 
 from ..errors import InputError
-from ..files import replacing
 from .format_1_split import format_1_val
 from .records import Dataset, Records
 from .splits import training_splits
@@ -16,11 +15,9 @@ from .splits import training_splits
 FILE_NAME = "scored_images.json"
 
 
-def write_scored_images(dataset: Dataset, split: str, folder: Path) -> None:
-    """Write the list beside the detections.json in `folder`."""
-    with replacing(folder / FILE_NAME) as partial:
-        content = {"split": split, "images": _relative(dataset, dataset.splits[split])}
-        partial.write_text(json.dumps(content, indent=0), encoding="utf-8")
+def scored_images_text(dataset: Dataset, split: str) -> str:
+    """The content of the list, which belongs beside the detections.json of that split."""
+    return json.dumps({"split": split, "images": _relative(dataset, dataset.splits[split])}, indent=0)
 
 
 def as_scored(dataset: Dataset, detections: Path, file_names: Collection[str], split: str | None = None) -> Dataset:

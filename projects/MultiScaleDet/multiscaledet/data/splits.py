@@ -59,11 +59,12 @@ def scoring_splits(dataset: Dataset, protocol: str | None = None, seen: SeenImag
     seen = seen or SeenImages()
     if published := _published(dataset, protocol):
         return _require_scorable(_without_trained(published, seen, identical_only=True), "val", "test")
-    if "train" in dataset.splits and "val" not in dataset.splits:
+    train = dataset.splits.get("train")
+    if train and ("val" not in dataset.splits or _holds_any(dataset, train, seen.held_out)):
         return training_splits(dataset, None, seen)
     digests_only = len(seen.trained) and not seen.trained["thumbnail"].any()  # an exported model's memory
-    clean = _without_trained(dataset, seen, also=dataset.splits.get("train") if digests_only else None)
-    if "train" in dataset.splits and not _has_usable_val(clean, dataset):
+    clean = _without_trained(dataset, seen, also=train if digests_only else None)
+    if train and not _has_usable_val(clean, dataset):
         return training_splits(dataset, None, seen)
     return _require_scorable(clean, "val", "test")
 
@@ -82,6 +83,10 @@ def _published(dataset: Dataset, protocol: str | None) -> Dataset | None:
 
 def _fingerprints(dataset: Dataset, records: Records) -> np.ndarray:
     return fingerprints(records.file_names, dataset.root)
+
+
+def _holds_any(dataset: Dataset, records: Records, pictures: np.ndarray) -> bool:
+    return bool(len(pictures) and np.isin(_fingerprints(dataset, records)["digest"], pictures["digest"]).any())
 
 
 def _has_usable_val(clean: Dataset, dataset: Dataset) -> bool:

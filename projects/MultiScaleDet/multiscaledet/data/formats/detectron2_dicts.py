@@ -13,8 +13,7 @@ from PIL import Image
 from ...errors import InputError
 from ...files import make_folder, replacing
 from ..cache import cache_file
-from ..images import _needs_mapping as needs_mapping
-from ..images import read_header, read_image
+from ..images import needs_mapping, read_header, read_image
 from ..labels import Box, Findings, LabelledImage, read_flags, to_number, to_size
 from ..masks import describe_patch, describe_segmentation
 from ..records import Record, Records
