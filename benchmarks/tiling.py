@@ -38,7 +38,7 @@ def stitch(data: Path, folder: Path) -> list[str]:
             )
     folder.mkdir()
     cv2.imwrite(str(folder / "stitched.png"), picture)
-    (folder / "stitched.xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
+    (folder / "stitched.xml").write_text(f"<annotation>{''.join(objects)}</annotation>", encoding="utf-8")
     return records.file_names
 
 
@@ -64,7 +64,7 @@ def main() -> None:
     parser.add_argument("--tile", type=int, default=640)
     parser.add_argument("--opts", nargs="*", default=[], metavar="key=value")
     args = parser.parse_args()
-    report = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    report = json.loads(RESULTS.read_text(encoding="utf-8")) if RESULTS.exists() else {}
     with tempfile.TemporaryDirectory() as scratch:
         stitched, output = Path(scratch, "stitched"), Path(scratch, "found")
         stitched.mkdir()
@@ -80,7 +80,7 @@ def main() -> None:
                 "tiled": measure(model, [str(stitched)], stitched, output, args.tile),
             }
             print(name, json.dumps(report[name], indent=2))
-    RESULTS.write_text(json.dumps(report, indent=2) + "\n")
+    RESULTS.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from multiscaledet.cli import main
 
 if __name__ == "__main__":
     run = Path(sys.argv[1])
-    root = Path(yaml.safe_load((run / "settings.yaml").read_text())["data"]["root"] or run / "scenes").expanduser()
-    names = sorted({entry["file_name"] for entry in json.loads((run / "detections.json").read_text())})
+    settings = yaml.safe_load((run / "settings.yaml").read_text("utf-8"))
+    root = Path(settings["data"]["root"] or run / "scenes").expanduser()
+    names = sorted({entry["file_name"] for entry in json.loads((run / "detections.json").read_text("utf-8"))})
     if not names:
         sys.exit(f"{run}: the model detected nothing, so there is nothing to draw")
     images = [str(root / name) for name in names[:12]]

@@ -181,7 +181,7 @@ class Detector:
     def __call__(self, images: ImageLike | list[Any] | tuple[Any, ...]) -> Instances | list[Instances]:
         if not isinstance(images, list | tuple):
             return self([images])[0]
-        found = []
+        found: list[Instances] = []
         arrays = (as_bgr(image, self.intensity) for image in images)
         for batch in batches(arrays, lambda pixels: pixels.size // 3):
             with torch.no_grad(), hardware.using(self.device), hardware.autocast(self.device, self.dtype):

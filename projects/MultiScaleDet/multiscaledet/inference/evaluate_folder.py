@@ -30,7 +30,7 @@ def evaluate_folder(detector: "Detector", folder: Path, split: str | None) -> di
         )
     if unknown := [name for name in dataset.class_names if name not in shared]:
         logger.warning("The detector has no class %s, so those objects count as missed.", ", ".join(unknown))
-    dataset = scoring_splits(dataset, None, _seen_images(detector, dataset))
+    dataset = scoring_splits(dataset, None, seen_images(detector, dataset))
     split = split or next((name for name in ("val", "test") if name in dataset.splits), "val")
     if split not in dataset.splits:
         raise InputError(f"{folder}: has no {split!r} split, only {', '.join(dataset.splits)}")
@@ -45,8 +45,10 @@ def evaluate_folder(detector: "Detector", folder: Path, split: str | None) -> di
     return score_split(detect, dataset, split).results
 
 
-def _seen_images(detector: "Detector", dataset: Dataset) -> SeenImages | None:
+def seen_images(detector: "Detector", dataset: Dataset) -> SeenImages | None:
+    """What the model was trained on. A format 1 checkpoint does not say, so that is worked out from its run."""
     if detector.seen_images is not None:
         return SeenImages.from_state(detector.seen_images)
-    is_format_1 = isinstance(detector.source, Path) and detector.intensity.format_1
-    return format_1_seen(dataset, None, detector.source, same_run=True) if is_format_1 else None
+    if isinstance(detector.source, Path) and detector.intensity.format_1:
+        return format_1_seen(dataset, None, detector.source, same_run=True)
+    return None

@@ -31,15 +31,15 @@ def read_ahead[T](lists: Iterator[list[T]]) -> Generator[list[T], None, None]:
 
 
 @contextmanager
-def write_behind[T]() -> Iterator[Callable[[Callable[[], T]], Future[T]]]:
+def write_behind() -> Iterator[Callable[[Callable[[], None]], Future[None]]]:
     """Give a function that starts a task in a thread, once the task before it has ended.
 
     A task's error is raised by the next call, or when the block ends. Python delivers Ctrl-C to the main thread only,
     so a task that has started is always finished.
     """
-    running: list[Future[T]] = []
+    running: list[Future[None]] = []
 
-    def start(task: Callable[[], T]) -> Future[T]:
+    def start(task: Callable[[], None]) -> Future[None]:
         if running:
             running.pop().result()
         running.append(thread.submit(task))

@@ -16,7 +16,7 @@ from ...errors import InputError
 from ...files import Outputs
 from ...inference.detector import Detector
 from ...inference.evaluate import EvaluationBatches, detect_inputs
-from ...inference.evaluate_folder import _seen_images
+from ...inference.evaluate_folder import seen_images
 from ...progress import progress_bar
 from .findings import Finding, find_errors
 from .page import review_page
@@ -76,7 +76,7 @@ def _chosen_splits(dataset: Dataset, split: str | None, detector: Detector) -> d
         return dataset.splits
     splits = dataset.splits
     if split == "val" and split not in splits:  # the images that training held out
-        splits = scoring_splits(dataset, None, _seen_images(detector, dataset)).splits
+        splits = scoring_splits(dataset, None, seen_images(detector, dataset)).splits
     if split not in splits:
         raise InputError(f"{dataset.root}: has no split {split!r}, only {', '.join(splits)}")
     return {split: splits[split]}
