@@ -69,7 +69,7 @@ def main(coco: Path, folder: Path, only: list[str]) -> int:
         rows[name]["passed"] = all(row.get(key, 0) <= limit for key, limit in LIMITS.items())
     columns = [*LIMITS, "detections", "passed"]
     print(tabulate([[name, *map(row.get, columns)] for name, row in rows.items()], ["", *columns]))
-    earlier = json.loads(RESULTS.read_text())["rows"] if RESULTS.exists() else {}
+    earlier = json.loads(RESULTS.read_bytes())["rows"] if RESULTS.exists() else {}
     versions = {**torch.load(folder / "mmcv.pth")["versions"], "torch": str(torch.__version__)}
     images = dict(zip(inputs["images"], (len(item["boxes"]) for item in inputs["batch"]), strict=True))
     saved = {"versions": versions, "objects_by_image": images, "limits": LIMITS, "rows": earlier | rows}

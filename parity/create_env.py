@@ -13,7 +13,7 @@ from rattler import VirtualPackage, install, solve
 
 
 async def create(environment_file: Path, prefix: Path) -> None:
-    environment = yaml.safe_load(environment_file.read_text())
+    environment = yaml.safe_load(environment_file.read_bytes())
     records = await solve(
         environment["channels"], environment["dependencies"], virtual_packages=VirtualPackage.detect()
     )

@@ -1,16 +1,17 @@
 """Install the wheel, and the last commit through git, each outside the checkout; then train and detect with them.
 
-Run it with a Python that has Detectron2. Each install goes into a new environment on top of that one.
+Each goes into a new environment with Detectron2 from the git URL. Run `make env` first, which brings uv.
 """
 
 import json
 import subprocess
 import sys
 import tempfile
-import venv
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[1]
+GIT_URL = f"git+{REPOSITORY.as_uri()}"
+UV = REPOSITORY / ".cache/uv/bin/uv"
 QUICK = ["trunk=test_resnet", "train.init_checkpoint=", "train.max_iter=2", "model.score_threshold=0.001"]
 PREPARE = """
 import pathlib, sys, multiscaledet
@@ -27,10 +28,10 @@ def try_install(source: str, folder: Path) -> None:
     def run(program: str, *words: str) -> None:
         subprocess.run([folder / "env/bin" / program, *words], cwd=folder, check=True)
 
-    venv.create(folder / "env", system_site_packages=True, symlinks=True)
-    # The environment below may hold the checkout itself, which pip would take as already installed.
-    run("python", "-m", "pip", "install", "--quiet", "--ignore-installed", "--no-deps", source)
-    run("python", "-m", "pip", "install", "--quiet", "--no-index", "multiscaledet")  # are its requirements met?
+    folder.mkdir()
+    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, "env"], cwd=folder, check=True)
+    detectron2 = f"detectron2 @ {GIT_URL}#subdirectory=third_party/detectron2"
+    subprocess.run([UV, "pip", "install", "--quiet", "--python", "env", detectron2, source], cwd=folder, check=True)
     run("python", "-c", PREPARE)
     run("multiscaledet", "train", "--config-file", "custom.py", "data.root=my_folder", "data.size=[128,96]", *QUICK)
     run(
@@ -44,7 +45,7 @@ def try_install(source: str, folder: Path) -> None:
         "found",
     )
     if not (
-        json.loads((folder / "found/detections.json").read_text()) and (folder / "output/custom/report.html").exists()
+        json.loads((folder / "found/detections.json").read_bytes()) and (folder / "output/custom/report.html").exists()
     ):
         sys.exit(f"{source}: no detections, or no report")
     print(f"{source}: installed, trained and detected")
@@ -57,7 +58,7 @@ def main() -> None:
         )
         (wheel,) = Path(scratch).glob("*.whl")
         try_install(str(wheel), Path(scratch, "wheel"))
-        try_install(f"git+{REPOSITORY.as_uri()}", Path(scratch, "git"))
+        try_install(GIT_URL, Path(scratch, "git"))
 
 
 if __name__ == "__main__":
