@@ -10,7 +10,9 @@ from .common.optim import adamw as optimizer
 from .common.optim import cosine as schedule
 from .common.train import train
 
-# Training replaces these from the data, the hardware and the length. To fix one, set the key that points at it.
+recipe = L("multiscaledet.recipes.custom.CustomRecipe")()
+
+# The recipe chooses these from the data, the hardware and the run's length. To fix one, set the key that links to it.
 plan = dict(
     trunk="detr_resnet50",
     frozen=False,

@@ -6,7 +6,9 @@ from pathlib import Path
 DATASETS = Path(os.environ.get("DETECTRON2_DATASETS", "datasets"))
 
 data = dict(
-    root="",
+    root="",  # a labelled folder
+    train_dataset="",  # or names in Detectron2's DatasetCatalog
+    val_dataset="",
     protocol="",
     score_split="val",
     generated_scenes=0,
@@ -26,6 +28,8 @@ augmentation = dict(
     mosaic=0.0,
     color=0.0,
     plain_ending=0.0,
+    transforms=None,  # an Albumentations Compose, or a list of Detectron2's augmentations
+    mapper=None,  # a Detectron2 mapper: a function from a data set's dict to a model's input
 )
 
 test = dict(sizes=["${data.size}"], keep_ratio="${data.keep_ratio}", flip=False, tile="${data.tile}")

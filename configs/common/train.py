@@ -2,7 +2,8 @@
 
 train = dict(
     output_dir="output/run",
-    init_checkpoint="pretrained",  # the trunk's weights from the model hub; a file; or "" for none
+    init_checkpoint="pretrained",  # the backbone's weights from the model hub; a file; or "" for none
+    hub_revision="",  # the commit to take "pretrained" from, in place of the pinned one
     epochs=None,
     max_iter=None,
     max_minutes=None,

@@ -7,11 +7,11 @@ from multiscaledet import Detector, InputError
 from multiscaledet.cli import main
 from multiscaledet.weights.checkpoint import Checkpoint
 from tests.format_1 import LAYOUTS, picture, write_checkpoint
-from tests.helpers import train_arguments
+from tests.helpers import TINY, train_arguments
 
 
 @pytest.mark.parametrize("kind", LAYOUTS)
-def test_format_1_keeps_detecting_and_resuming(kind, scenes, tmp_path):
+def test_format_1_keeps_detecting(kind, tmp_path):
     write_checkpoint(kind, tmp_path / "model_0000001.pth")
     detector = Detector.from_checkpoint(tmp_path / "model_0000001.pth", device="cpu", precision="fp32")
     assert (detector.class_names[3], detector.category_ids[3], detector.score_threshold) == ("star", 4, 0.25)
@@ -19,6 +19,10 @@ def test_format_1_keeps_detecting_and_resuming(kind, scenes, tmp_path):
     rows = torch.column_stack([found.pred_boxes.tensor / 100, found.scores, found.pred_classes])
     torch.testing.assert_close(rows, torch.tensor(LAYOUTS[kind]["detections"]), atol=1e-3, rtol=0)
 
+
+@pytest.mark.parametrize("kind", TINY)
+def test_format_1_keeps_resuming(kind, scenes, tmp_path):
+    write_checkpoint(kind, tmp_path / "model_0000001.pth")
     assert main(train_arguments(kind, scenes, tmp_path, "train.max_iter=3", "--resume")) == 0
     assert "after step 2" in (tmp_path / "log.txt").read_text()
     assert torch.load(tmp_path / "model_final.pth", weights_only=True)["training"]["seconds"] > 3

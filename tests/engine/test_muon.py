@@ -8,7 +8,7 @@ from multiscaledet.engine.muon import Muon, orthogonalize
 def test_singular_values_come_near_one_and_the_vectors_stay(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 100
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    in_own_basis = left.T @ orthogonalize(matrix) @ right.T
+    in_own_basis = left.T @ orthogonalize(matrix[None])[0] @ right.T
     torch.testing.assert_close(in_own_basis, torch.diag(in_own_basis.diagonal()), atol=1e-4, rtol=0)
     assert (in_own_basis.diagonal() - 1).abs().max() < 0.35
 
@@ -30,3 +30,15 @@ def test_it_follows_pytorchs_muon_and_adamw():
             optimizer.step()
     assert (ours[0] - theirs[0]).norm() < 0.03 * (theirs[0] - 1).norm()  # PyTorch's computes in bf16
     assert torch.equal(ours[1], theirs[1])
+
+
+def test_convolutions_of_one_shape_are_updated_as_each_would_be_alone():
+    torch.manual_seed(0)
+    gradients = torch.randn(3, 8, 4, 3, 3) * torch.tensor([1, 10, 100]).view(3, 1, 1, 1, 1)
+    weights = [torch.zeros(8, 4, 3, 3).to(memory_format=torch.channels_last).requires_grad_() for _ in gradients]
+    for weight, gradient in zip(weights, gradients, strict=True):
+        weight.grad = gradient.clone()
+    Muon([{"params": weights, "orthogonal": True}], lr=1.0).step()
+    for weight, gradient in zip(weights, gradients, strict=True):
+        expected = -0.2 * 36**0.5 * orthogonalize(gradient.flatten(1)[None])[0]
+        torch.testing.assert_close(weight.flatten(1), expected, atol=1e-4, rtol=0)

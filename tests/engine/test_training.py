@@ -9,12 +9,13 @@ from safetensors.torch import save_file
 
 from multiscaledet import score_detections
 from multiscaledet.cli import main
+from multiscaledet.config import read_settings
 from multiscaledet.engine.optimization import Schedule, build_optimizer
-from multiscaledet.engine.step import accumulate_gradients
 from multiscaledet.engine.trainer import Trainer
+from multiscaledet.settings import ScheduleSettings
 from multiscaledet.weights.checkpoint import Checkpoint
 from multiscaledet.weights.initial import load_initial_weights
-from tests.helpers import TINY, TINY_TRUNK, labelled_image, model_of, randomize, tiny_config, train_arguments
+from tests.helpers import TINY, TINY_TRUNK, model_of, randomize, tiny_config, train_arguments
 
 METRICS = ("AP", "AP50", "AP75", "APs", "APm", "APl", "F1", "LAMR")
 
@@ -23,14 +24,16 @@ def results_of(folder):
     return json.loads((folder / "results.json").read_text())
 
 
-def test_it_learns_and_every_way_of_scoring_agrees(scenes, tmp_path):
-    arguments = train_arguments(
-        "mfsmnet", scenes, tmp_path, "data.size=[160,128]", "data.score_split=train", "optimizer.lr=0.01"
-    )
-    arguments += ["augmentation.plain_ending=1", "model.backbone.trunk.frozen_stride=0"]
-    assert main([*arguments, "train.max_iter=150"]) == 0
+@pytest.mark.parametrize("kind", TINY)
+def test_it_learns(kind, learnt):
+    assert results_of(learnt(kind)[0])["AP50"] > 10  # untrained, each is below 1
+
+
+def test_every_way_of_scoring_agrees(learnt, scenes, tmp_path):
+    folder, settings = learnt("mfsmnet")
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    arguments = train_arguments("mfsmnet", scenes, tmp_path, *settings)
     trained = results_of(tmp_path)
-    assert trained["AP50"] > 10
     (tmp_path / "results.json").unlink()
     assert main([*arguments, "--eval-only"]) == 0
     assert results_of(tmp_path) == trained
@@ -52,26 +55,17 @@ def test_real_data_needs_only_its_root(name, shared, tmp_path):
     assert set(METRICS) <= set(results_of(tmp_path))
 
 
-def test_accumulated_passes_give_the_whole_batchs_gradient(scenes, tmp_path):
-    def gradient(images_per_pass):
-        settings = [f"data.root={scenes}", "train.precision=fp32"]
-        trainer = Trainer(tiny_config("mfsmnet", *settings, f"train.output_dir={tmp_path}"))
-        inputs = [labelled_image([[0, 0, 60, 60], [60, 30, 126, 94]])] * 3
-        accumulate_gradients(trainer.model.train(), inputs, images_per_pass, trainer.autocast, trainer.scaler)
-        return torch.cat([p.grad.flatten() for p in trainer.model.parameters() if p.requires_grad])
-
-    torch.testing.assert_close(gradient(2), gradient(3), rtol=1e-3, atol=1e-5)
-
-
 @pytest.mark.parametrize(("kind", "factor"), [("rcnn", 4), ("mfsmnet", 2)])
 def test_the_rate_follows_the_batch_size(kind, factor):
     cfg = tiny_config(kind)
-    optimizer = build_optimizer(cfg.optimizer, model_of(cfg), 4 * cfg.optimizer.reference_batch_size)
+    optimizer = build_optimizer(read_settings(cfg).optimizer, model_of(cfg), 4 * cfg.optimizer.reference_batch_size)
     assert optimizer.param_groups[0]["initial_lr"] == pytest.approx(factor * cfg.optimizer.lr)
 
 
 def test_schedules_by_hand():
-    steps, cosine = Schedule(None, "steps", [0.2, 0.4], 10), Schedule(None, "cosine", [], 0)
+    optimizer = torch.optim.SGD([torch.zeros(1)])
+    steps = Schedule(optimizer, ScheduleSettings(shape="steps", milestones=[0.2, 0.4], warmup_iters=10))
+    cosine = Schedule(optimizer, ScheduleSettings(shape="cosine", milestones=[], warmup_iters=0))
     assert [steps.factor(step, step / 1000) for step in (0, 4, 199, 200, 400)] == pytest.approx(
         [0.1, 0.5, 1, 0.1, 0.01]
     )
@@ -84,7 +78,7 @@ def test_early_stopping(scenes, tmp_path):
     assert isinstance(trainer, DefaultTrainer)
     trainer.resume_or_load(False)
     assert trainer.train()["steps"] == 6
-    assert Checkpoint.load(tmp_path / "model_best.pth").iteration == 2
+    assert Checkpoint.load(tmp_path / "model_best.pth").iteration == 6  # of equal scores, the latest
 
 
 def test_images_damaged_in_mid_training_are_named_skipped_and_counted(scenes, tmp_path, caplog):

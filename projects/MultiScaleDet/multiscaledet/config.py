@@ -1,4 +1,7 @@
-"""Loading a LazyConfig and applying `key=value` overrides, refusing those that are mistyped."""
+"""Loading a LazyConfig, applying `key=value` overrides, and reading it into typed settings.
+
+This is the only module that writes to a config, and it writes only to configs that it made itself.
+"""
 
 import copy
 import difflib
@@ -12,39 +15,29 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from detectron2.config import LazyConfig
+from detectron2.config import LazyConfig, instantiate
 from detectron2.utils.file_io import PathManager
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from .errors import InputError, require_choice
+from .errors import InputError
+from .settings import (
+    LENGTH_KEYS,
+    OPTIONAL_KEYS,
+    DataSettings,
+    OptimizerSettings,
+    ScheduleSettings,
+    Settings,
+    TrainSettings,
+)
 
 PathManager.set_logging(False)  # iopath 0.1.9's telemetry prints a traceback at the first file that it opens
 
-LENGTH_KEYS = ("train.epochs", "train.max_iter", "train.max_minutes")
-_POSITIVE_NUMBERS = ("train.epochs", "train.max_minutes", "optimizer.lr", "optimizer.max_grad_norm")
-_COUNTS_FROM = {
-    "train.max_iter": 1,
-    "train.batch_size": 1,
-    "train.images_per_pass": 1,
-    "train.repeats": 1,
-    "train.eval_period": 1,
-    "train.patience": 1,
-    "train.checkpointer.period": 1,
-    "train.checkpointer.max_to_keep": 2,
-    "train.seed": 0,
-    "train.workers": 0,
-    "optimizer.reference_batch_size": 1,
-    "schedule.warmup_iters": 0,
-}
-_OPTIONAL = (
-    *LENGTH_KEYS,
-    "train.eval_period",
-    "train.patience",
-    "train.workers",
-    "optimizer.max_grad_norm",
-    "augmentation.max_size",
-)
+_OPTIONAL = (*OPTIONAL_KEYS, "augmentation.max_size")
+# A config that lacks one of these keys gets it, so that an override can set it.
+_IMPLIED = {"data.train_dataset": "", "data.val_dataset": "", "train.hub_revision": ""}
+_NOT_SETTINGS = ("_target_", "part", "plan", "recipe", "overridden")
+_CUSTOM_RECIPE = {"_target_": "multiscaledet.recipes.custom.CustomRecipe"}
 
 
 def shipped_configs() -> Path:
@@ -54,7 +47,11 @@ def shipped_configs() -> Path:
 
 
 def find_config(name: str | os.PathLike[str]) -> Path:
-    """A file or folder as named, or else among the shipped configs."""
+    """The path of a config file or folder: as it is named, or else among the shipped configs.
+
+    Example:
+        find_config("quickstart.py").read_text(encoding="utf-8")
+    """
     given = Path(name).expanduser()
     for path in (given, shipped_configs() / given, shipped_configs().parent / given):
         if path.exists():
@@ -63,10 +60,16 @@ def find_config(name: str | os.PathLike[str]) -> Path:
 
 
 def load_config(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> DictConfig:
-    """Read a LazyConfig file and apply overrides such as "train.epochs=3"."""
+    """Read a LazyConfig file, or a shipped config by its name, and apply `key=value` overrides.
+
+    An unknown key or a value of the wrong kind raises `InputError`.
+
+    Example:
+        cfg = load_config("custom.py", ["data.root=my_folder", "train.max_minutes=10"])
+    """
     file = find_config(path)
     if file.suffix != ".py":
-        raise InputError(f"{file}: a LazyConfig (.py) is needed; YAML configs serve Detectron2's own tools")
+        raise InputError(f"{file}: a LazyConfig (.py) is needed here; the train command also takes YAML configs")
     try:
         cfg = LazyConfig.load(str(file.resolve()))
     except Exception as error:  # a config is the user's own code
@@ -74,8 +77,13 @@ def load_config(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> 
     if missing := {"model", "data", "augmentation", "test", "optimizer", "schedule", "train"} - set(cfg):
         raise InputError(f"{file}: not a whole config; it has no {', '.join(sorted(missing))}")
     _link_trunk(cfg)
+    for key, value in _IMPLIED.items():
+        if OmegaConf.select(cfg, key) is None:
+            OmegaConf.update(cfg, key, value)
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     apply_overrides(cfg, overrides)
-    _check_values(cfg)
+    cfg.overridden = list(dict.fromkeys(override.partition("=")[0] for override in overrides))
+    read_settings(cfg)
     return cfg
 
 
@@ -107,18 +115,22 @@ def apply_overrides(cfg: DictConfig, overrides: Iterable[str]) -> None:
         OmegaConf.update(cfg, key, value)
 
 
-def _settings(node: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _settings(node: Any, prefix: str = "", only_defaults: bool = False) -> Iterator[tuple[str, Any]]:
     """Every key with its value, including the arguments that a call leaves at their defaults."""
     if not isinstance(node, dict):
         return
-    if callable(node.get("_target_")):
-        for name, parameter in inspect.signature(node["_target_"]).parameters.items():
+    if isinstance(target := node.get("_target_"), str):  # LazyCall holds a dataclass by its name; this imports nothing
+        module, _, attribute = target.rpartition(".")
+        target = getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    if callable(target):
+        for name, parameter in inspect.signature(target).parameters.items():
             if parameter.default is not parameter.empty:
                 yield prefix + name, parameter.default
     for name, value in node.items():
-        if name not in ("_target_", "part", "plan"):
-            yield prefix + name, value
-            yield from _settings(value, f"{prefix}{name}.")
+        if name not in _NOT_SETTINGS:
+            if not only_defaults:
+                yield prefix + name, value
+            yield from _settings(value, f"{prefix}{name}.", only_defaults)
 
 
 def _parse(key: str, text: str, current: Any) -> Any:
@@ -147,19 +159,56 @@ def _kind(value: Any) -> str:
     return "a group of settings" if OmegaConf.is_dict(value) else "text"
 
 
-def _check_values(cfg: DictConfig) -> None:
-    for key in (*_POSITIVE_NUMBERS, *_COUNTS_FROM):
-        value = OmegaConf.select(cfg, key)
-        if value is None and key in _OPTIONAL:
-            continue
-        if key in _COUNTS_FROM and not (type(value) is int and value >= _COUNTS_FROM[key]):
-            raise InputError(f"{key} must be a whole number, {_COUNTS_FROM[key]} or more, not {value!r}")
-        if key in _POSITIVE_NUMBERS and not (_kind(value) == "a number" and value > 0):
-            raise InputError(f"{key} must be a number above 0, not {value!r}")
-    if all(OmegaConf.select(cfg, key) is None for key in LENGTH_KEYS):
-        raise InputError(f"the run needs a length: set one of {', '.join(LENGTH_KEYS)}")
-    require_choice("train.precision", cfg.train.precision, ("auto", "fp32", "bf16", "fp16"))
-    require_choice("data.score_split", cfg.data.score_split, ("train", "val", "test"))
+def read_settings(cfg: DictConfig) -> Settings:
+    """The config's values, checked and typed."""
+    return Settings(
+        DataSettings.of(plain(cfg.data)),
+        TrainSettings.of(plain(cfg.train)),
+        OptimizerSettings.of(plain(cfg.optimizer)),
+        ScheduleSettings.of(plain(cfg.schedule)),
+    )
+
+
+def overridden_keys(cfg: DictConfig) -> list[str]:
+    """The keys that overrides set, as opposed to the config's file."""
+    return list(cfg.get("overridden", ()))
+
+
+def argument_defaults(cfg: DictConfig) -> dict[str, Any]:
+    """The default of each argument of the model's parts, by its dotted key."""
+    return dict(_settings(OmegaConf.to_container(cfg.model), "model.", only_defaults=True))
+
+
+def recipe_of(cfg: DictConfig) -> object | None:
+    """The object that the config's `recipe` describes. A `plan` group or `train.repeats` implies custom.py's."""
+    if "recipe" in cfg:
+        return instantiate(cfg.recipe)  # type: ignore[no-any-return]
+    return instantiate(_CUSTOM_RECIPE) if "plan" in cfg or cfg.train.repeats > 1 else None
+
+
+def built(group: DictConfig) -> dict[str, Any]:
+    """A group's values as keyword arguments, with each LazyCall among them called."""
+
+    def build(value: Any) -> Any:
+        return [build(item) for item in value] if OmegaConf.is_list(value) else instantiate(value)
+
+    return {str(name): build(group[name]) for name in group}
+
+
+def described(node: Any) -> Any:
+    """Settings as plain data to store and compare. A class, function or other object is given by its name."""
+    if OmegaConf.is_config(node):
+        node = OmegaConf.to_container(node, resolve=True)
+    if isinstance(node, dict):
+        return {str(key): described(value) for key, value in node.items()}
+    if isinstance(node, list | tuple):
+        return [described(item) for item in node]
+    if node is None or type(node) in (bool, int, float, str):
+        return node
+    if isinstance(node, os.PathLike):
+        return os.fspath(node)
+    named = node if hasattr(node, "__qualname__") else type(node)
+    return f"{named.__module__}.{named.__qualname__}"
 
 
 def overridden(values: Mapping[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
@@ -174,7 +223,7 @@ def with_values(cfg: DictConfig, values: Mapping[str, Any]) -> DictConfig:
     cfg = copy.deepcopy(cfg)
     OmegaConf.set_readonly(cfg, False)
     for key, value in values.items():
-        OmegaConf.update(cfg, key, value.replace("${", r"\${") if isinstance(value, str) else value)
+        OmegaConf.update(cfg, key, value.replace("${", r"\${") if isinstance(value, str) else value, merge=False)
     return cfg
 
 
@@ -192,12 +241,6 @@ def import_parts(name: str) -> None:
         raise InputError(f"{name} could not be imported: {type(error).__name__}: {error}") from error
     if file.suffix == ".py" and Path(imported.__file__ or "").resolve() != file.resolve():
         raise InputError(f"{name}: another module is already called {module}; rename the file")
-
-
-def adopt_plan(cfg: DictConfig, stored: dict[str, Any]) -> None:
-    """Give the settings that the config leaves to training the values in a checkpoint's `config`."""
-    if "plan" in cfg:
-        cfg.plan.update(stored.get("plan", {}))
 
 
 def plain(node: DictConfig) -> dict[str, Any]:

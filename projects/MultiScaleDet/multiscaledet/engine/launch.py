@@ -15,6 +15,7 @@ import torch.distributed as distributed
 import torch.multiprocessing as multiprocessing
 from detectron2.utils import comm
 
+from .. import hardware
 from ..errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,8 @@ def launch(main: Callable[[], None], device: str, processes: int, machines: int,
         return main()
     if device.startswith("cuda:") or (use_gpu and processes > torch.cuda.device_count()):
         raise InputError(f"--num-gpus {processes} needs train.device=cuda and that many GPUs, or train.device=cpu")
+    if not use_gpu and hardware.choose_device(device).type != "cpu":
+        raise InputError(f"--num-gpus {processes} needs CUDA GPUs or train.device=cpu")
     if url == "auto":
         if machines > 1:
             raise InputError("--num-machines above 1 needs --dist-url tcp://FIRST_MACHINE:PORT")

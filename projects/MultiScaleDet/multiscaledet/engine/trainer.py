@@ -1,317 +1,401 @@
 """The training loop."""
 
 import logging
-import math
-import os
 import time
-from collections.abc import Iterator
-from contextlib import closing
-from functools import partial
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from detectron2.engine import DefaultTrainer, HookBase, TrainerBase
+import yaml
+from detectron2.engine import HookBase, TrainerBase
+from detectron2.evaluation import DatasetEvaluators
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
+from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter, get_event_storage
 from omegaconf import DictConfig
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim import Optimizer
 
 from .. import hardware
-from ..config import adopt_plan, plain
-from ..data.augmentation import Augmentation
-from ..data.loader import TrainingBatches, load_batches
-from ..data.records import Dataset
+from ..config import read_settings
+from ..data.loader import Batch
 from ..errors import InputError
 from ..evaluation.evaluator import DetectionEvaluator
 from ..inference.detector import Detector
-from ..inference.views import Views
+from ..inference.evaluate import Input, Scored, collect_results
+from ..logs import RunLog
 from ..modeling.base import BaseDetector
-from ..modeling.parts import describe
-from ..weights.checkpoint import Checkpoint, build_model, config_to_store, load_weights
-from ..weights.initial import load_initial_weights
-from .hooks import Checkpoints, Progress, ReleaseMemory, Signals, Validation
+from ..weights.checkpoint import Checkpoint
+from ..weights.initial import InitialWeights
+from .builders import Builders
+from .checkpointer import RunCheckpointer
+from .hooks import Checkpoints, Progress, ReleaseMemory, Signals
 from .launch import on_main_process
-from .optimization import AveragedWeights, Schedule, build_optimizer, restore_optimizer
-from .planning import make_plan
-from .replay import Replay
-from .resuming import require_same_classes, require_same_run
-from .run_data import prepare_dataset, scored_split
+from .loaders import Feed, IteratedFeed, StepFeed, TrainLoader, files_of, seeded_globally
+from .optimization import AveragedWeights, Schedule
+from .recipe import build_recipe
+from .run import folder_checkpoint, new_run, publish, stored_run, withdraw
 from .run_folder import RunFolder
-from .step import StepReport, accumulate_gradients, first_not_finite
-from .validation import evaluate, evaluation_batches, write_results
+from .scoring import advising_on_scoring_memory, evaluating, numbers_in, process_loader, write_results
+from .step import (
+    Gradients,
+    LossScale,
+    StepReport,
+    advising_on_memory,
+    apply_gradients,
+    compute_gradients,
+    first_not_finite,
+    is_out_of_memory,
+    seed_torch,
+    step_seed,
+)
+from .validation import Validation
 
 logger = logging.getLogger(__name__)
 
+_OPEN_ENDED = 10**9  # `max_iter` while only minutes limit the run; Detectron2's hooks need a whole number
 
-class Trainer(DefaultTrainer):
-    """`DefaultTrainer` for a LazyConfig: call `resume_or_load`, then `train`.
 
-    It owns its constructor and its step, which is where Detectron2's versions differ.
+class Trainer(Builders):
+    """Detectron2's `DefaultTrainer` for a LazyConfig. It takes that class's hooks, evaluators and `build_*` methods.
+
+    Example:
+        trainer = Trainer(load_config("quickstart.py", ["data.root=my_folder"]))
+        trainer.register_hooks([hooks.EvalHook(500, lambda: trainer.test(trainer.cfg, trainer.model))])
+        trainer.resume_or_load(resume=False)
+        print(trainer.train()["AP"])
+
+    `trainer.cfg` is a resolved copy of the config, `trainer.steps` counts the steps done, and `trainer.losses` holds
+    the latest step's losses. `trainer.detector` has the weights that are validated and saved.
     """
 
     def __init__(self, cfg: DictConfig) -> None:
-        TrainerBase.__init__(self)
-        self.cfg = cfg
-        settings = cfg.train
+        TrainerBase.__init__(self)  # DefaultTrainer's own reads a YAML config
+        settings = read_settings(cfg).train
         self.folder = RunFolder(settings.output_dir)
         self.device = hardware.choose_device(settings.device)
-        self.dataset = prepare_dataset(cfg)
-        if "plan" in cfg:  # a resumed run keeps its own
-            records = self.dataset.splits["train"]
-            adopt_plan(cfg, on_main_process(lambda: self.folder.stored_config() or {"plan": make_plan(cfg, records)}))
-        if settings.batch_size % comm.get_world_size():
-            raise InputError(
-                f"train.batch_size={settings.batch_size} must divide among {comm.get_world_size()} processes"
-            )
-        self.batches = self.build_train_loader(cfg, self.dataset)
-        torch.manual_seed(settings.seed)
-        self._model = self.build_model(cfg)
-        self.detector = Detector(
-            self.model,
-            Views(**plain(cfg.test)),
-            self.dataset.class_names,
-            device=str(self.device),
-            precision=settings.precision,
-        )
-        self.autocast = partial(hardware.autocast, self.device, self.detector.dtype)
-        self.replay = Replay(self.batches, self.model, settings.repeats, self._progress_at)
-        self._optimizer = self.build_optimizer(cfg, self.model)
-        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self.detector.dtype == torch.float16)
-        self.averaged: AveragedWeights | None = None
-        by_epochs = settings.epochs and math.ceil(settings.epochs * self.batches.steps_per_epoch)
-        self.max_iter = settings.max_iter or by_epochs or math.inf
         self.steps = 0  # done so far
         self.seconds = 0.0  # of training so far, the same on every process
-        self.damaged: set[str] = set()
+        self.losses: dict[str, float] = {}
+        self.damaged: set[str] = set()  # training images that could not be read
         self.stop_signal = 0
+        self.averaged: AveragedWeights | None = None
+        self.hub_revision = settings.hub_revision
+        self._log, self._is_claimed, self._has_begun = RunLog(), False, False
+        with self._working():
+            stored = folder_checkpoint(self.folder)
+            self._initial = None if stored else InitialWeights.read(settings.init_checkpoint)
+            self.run = new_run(cfg, self._initial) if self._initial else stored_run(cfg, stored)  # type: ignore[arg-type]
+            self.cfg, self.dataset = self.run.cfg, self.run.data.dataset
+            publish(self.run, cfg)
+            self._build()
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        advice = "choose a smaller trunk=, another train.device, or stop other programs that use the device"
+        with self._log.recording(), hardware.using(self.device), advising_on_memory("holding the model", advice):
+            yield
+
+    def _build(self) -> None:
+        cfg, settings, processes = self.cfg, self.run.settings.train, comm.get_world_size()
+        if settings.batch_size % processes:
+            raise InputError(f"train.batch_size={settings.batch_size} must divide among {processes} processes")
+        self.images_per_pass = min(settings.images_per_pass, settings.batch_size // processes)
+        self.max_iter = self.run.steps or _OPEN_ENDED
+        seed_torch(settings.seed, self.device)
+        self._model = self.build_model(cfg)
+        self.detector = Detector(
+            self.model, self.run.views, self.dataset.class_names, device=str(self.device), precision=settings.precision
+        )
+        self.detector.intensity = self.dataset.intensity
+        self.network: nn.Module = self.model.train()  # the model, or its wrapper for several processes
+        self._optimizer = self.build_optimizer(cfg, self.model)
+        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
+        self.loss_scale = LossScale() if self.detector.dtype == torch.float16 else None
+        with seeded_globally(settings.seed):
+            self._loader = self.build_train_loader(cfg)
+        self.feed = self._build_feed()
+        self.checkpointer = RunCheckpointer(self)
         self.signals, self.validation = Signals(), Validation()
+        self.validation.trainer = weakref.proxy(self)  # it scores the final model even if a subclass drops the hook
         self.register_hooks(self.build_hooks())
 
-    # DefaultTrainer forwards these two to an inner trainer, which this class does without.
+    def _build_feed(self) -> Feed:
+        settings = self.run.settings.train
+        if isinstance(self._loader, TrainLoader):
+            return build_recipe(self.cfg).feed(StepFeed(self._loader, self._progress_at), self.model, settings.repeats)
+        if settings.repeats > 1:
+            logger.warning("train.repeats needs the trainer's own loader, so every step takes a new batch.")
+        return IteratedFeed(self._loader, settings.seed)
+
+    # DefaultTrainer forwards these to an inner trainer, which this class does without.
     @property
     def model(self) -> BaseDetector:
         return self._model
 
     @property
-    def optimizer(self) -> torch.optim.Optimizer:
+    def optimizer(self) -> Optimizer:
         return self._optimizer
 
-    @classmethod
-    def build_model(cls, cfg: DictConfig) -> BaseDetector:
-        return build_model(describe(cfg.model))
+    @property
+    def data_loader(self) -> Iterable[list[Input]]:
+        return self._loader
 
-    @classmethod
-    def build_optimizer(cls, cfg: DictConfig, model: BaseDetector) -> torch.optim.Optimizer:
-        return build_optimizer(cfg.optimizer, model, cfg.train.batch_size)
-
-    @classmethod
-    def build_lr_scheduler(cls, cfg: DictConfig, optimizer: torch.optim.Optimizer) -> Schedule:
-        return Schedule(optimizer, **plain(cfg.schedule))
-
-    @classmethod
-    def build_train_loader(cls, cfg: DictConfig, dataset: Dataset) -> TrainingBatches:
-        augmentation, settings = Augmentation(**plain(cfg.augmentation)), cfg.train
-        share = comm.get_rank(), comm.get_world_size()
-        return TrainingBatches(dataset.splits["train"], augmentation, settings.batch_size, settings.seed, *share)
-
-    @classmethod
-    def build_test_loader(cls, dataset: Dataset, split: str) -> Iterator[list[dict[str, Any]]]:
-        return evaluation_batches(dataset.splits[split])
-
-    @classmethod
-    def build_evaluator(cls, dataset: Dataset, split: str) -> DetectionEvaluator:
-        return DetectionEvaluator(dataset, split)
+    state_dict = TrainerBase.state_dict
+    load_state_dict = TrainerBase.load_state_dict
 
     def build_hooks(self) -> list[HookBase | None]:
         # Validation comes before the checkpoint, which stores its outcome.
         progress = Progress() if comm.is_main_process() else None
-        return [self.signals, self.validation, progress, Checkpoints(), ReleaseMemory()]
+        return [self.signals, self.validation, Checkpoints(), ReleaseMemory(), progress]
 
     def build_writers(self) -> list[EventWriter]:
         return [JSONWriter(str(self.folder.metrics)), TensorboardXWriter(str(self.folder.path), purge_step=self.steps)]
 
-    def after_train(self) -> None:
-        for hook in self._hooks:  # the base class would first move the event storage to another step
-            hook.after_train()
-
     @property
     def progress(self) -> float:
+        """From 0 to 1, by steps or by minutes, whichever is further on."""
         return self._progress_at(self.steps)
 
     def _progress_at(self, step: int) -> float:
-        minutes = self.cfg.train.max_minutes
-        return min(max(step / self.max_iter, self.seconds / (60 * minutes) if minutes else 0), 1.0)
+        steps, minutes = self.run.steps, self.run.settings.train.max_minutes
+        return min(max(step / steps if steps else 0, self.seconds / (60 * minutes) if minutes else 0), 1.0)
 
     def read_clock(self) -> float:
+        """The seconds of training so far, by the main process's clock."""
         return comm.all_gather(time.monotonic() - self._clock_zero)[0]
 
     def settings(self) -> dict[str, Any]:
-        groups = {name: plain(self.cfg[name]) for name in ("data", "augmentation", "optimizer", "schedule", "train")}
-        return {"model": describe(self.cfg.model), **groups}
+        """The content of settings.yaml."""
+        record = self.run.record()
+        record["train"]["hub_revision"] = self.hub_revision
+        return record
 
     def checkpoint(self, resumable: bool = True) -> Checkpoint:
-        training = {
-            "settings": self.settings(),
-            "weights": self.model.state_dict(),  # stored once where they are also the weights to detect with
-            "optimizer": {
-                name: self.optimizer.state[p] for name, p in self.model.named_parameters() if p in self.optimizer.state
-            },
-            "scaler": self.scaler.state_dict(),
-            "hooks": TrainerBase.state_dict(self)["hooks"],
-            "seconds": self.seconds,
-            "damaged": sorted(self.damaged),
-        }
-        return Checkpoint(
-            model=self.detector.model.state_dict(),
-            config=config_to_store(self.cfg),
-            class_names=self.dataset.class_names,
-            category_ids=self.dataset.category_ids,
-            iteration=self.steps,
-            validation=self.validation.latest,
-            training=training if resumable else None,
-        )
+        return self.checkpointer.snapshot(resumable)
 
     def save_periodic(self) -> Path:
-        return on_main_process(
-            lambda: self.folder.save_periodic(self.checkpoint(), self.cfg.train.checkpointer.max_to_keep)
-        )
+        most = self.run.settings.train.checkpointer.max_to_keep
+        return on_main_process(lambda: self.folder.save_periodic(self.checkpoint(), most, self.checkpointer.requested))
 
     def resume_or_load(self, resume: bool = True) -> None:
+        """Continue the run in `train.output_dir` if asked to and there is one. Otherwise load the initial weights."""
+        self._claim(resume, load=True)
+
+    def _claim(self, resume: bool, load: bool) -> None:
         try:
-            on_main_process(lambda: self.folder.claim(resume))
-            self._load(resume)
+            with self._working():
+                on_main_process(lambda: self.folder.claim(resume))
+                on_main_process(self.folder.refuse_foreign_files)
+                self._load(on_main_process(self.folder.newest) if resume else None, load)
+                on_main_process(self._begin_files)
+            self._is_claimed = True
         except BaseException:
             self.folder.release()
             raise
 
-    def _load(self, resume: bool) -> None:
-        path = on_main_process(self.folder.newest) if resume else None
-        if path is None:
-            load_initial_weights(self.model, self.cfg.train.init_checkpoint, self.dataset.class_names)
-        if self.cfg.train.average_weights:
+    def _load(self, path: Path | None, load_initial: bool) -> None:
+        settings = self.run.settings.train
+        if path is None and load_initial:
+            initial = self._initial or InitialWeights.read(settings.init_checkpoint)
+            self.hub_revision = initial.load_into(self.model, self.dataset.class_names, settings.hub_revision)
+        if settings.average_weights:
             self.averaged = AveragedWeights(self.model)
             self.detector.model = self.averaged.model
         if path is not None:
-            self._restore(on_main_process(lambda: Checkpoint.load(path)), path)  # other machines may not see the file
-        on_main_process(lambda: self.folder.rewind_metrics(self.steps))
+            self.checkpointer.restore(on_main_process(lambda: self.folder.load(path)), path)
+            logger.info("Resuming from %s, after step %d.", path, self.steps)
+        self.start_iter, self._initial = self.steps, None
+        self.folder.forget()
 
-    def _restore(self, checkpoint: Checkpoint, path: Path) -> None:
-        if (state := checkpoint.training) is None:
-            raise InputError(f"{path}: it holds no training state; start from it with train.init_checkpoint instead")
-        require_same_classes(checkpoint.class_names, self.dataset.class_names, path)
-        require_same_run(state["settings"], self.settings(), path)
-        load_weights(self.detector.model, checkpoint.model, path)
-        load_weights(self.model, state["weights"], path)
-        restore_optimizer(self.optimizer, self.model, state["optimizer"])
-        if state["scaler"]:
-            self.scaler.load_state_dict(state["scaler"])
-        TrainerBase.load_state_dict(self, {"iteration": checkpoint.iteration - 1, "hooks": state["hooks"]})
-        self.steps, self.seconds, self.damaged = checkpoint.iteration, state["seconds"], set(state["damaged"])
-        logger.info("Resuming from %s, after step %d.", path, self.steps)
-
-    def score(self, split: str) -> tuple[dict[str, Any], DetectionEvaluator] | None:
-        """Evaluate the present weights; None if a signal came first."""
-        if comm.get_world_size() > 1:  # norms that train have statistics of their own in each process
-            for buffer in self.detector.model.buffers():
-                torch.distributed.broadcast(buffer, 0)
-        self.detector.model.eval()
-        evaluator = self.build_evaluator(self.dataset, split)
-        batches = self.build_test_loader(self.dataset, split)
-        if (results := evaluate(self.detector, batches, evaluator, lambda: bool(self.signals.received))) is None:
-            self.stop_signal = max(comm.all_gather(self.signals.received))
-            return None
-        return results, evaluator
+    def _begin_files(self) -> None:
+        self.folder.rewind_metrics(self.steps)
+        self._log.start(self.folder.log)
+        with self.folder.writing(self.folder.settings) as file:
+            text = yaml.safe_dump(self.settings(), sort_keys=False, default_flow_style=None, allow_unicode=True)
+            file.write_text(text, encoding="utf-8")
 
     def train(self) -> dict[str, Any]:
         """Train to the end, and return the content of results.json. After a signal it saves and exits."""
-        settings = self.cfg.train
-        self.network: Any = self.model.train()
-        if settings.compile:
+        try:
+            with self._working():
+                if not self._is_claimed:
+                    logger.warning("resume_or_load was not called, so train.init_checkpoint is not loaded.")
+                    self._claim(resume=False, load=False)
+                return self._train()
+        finally:
+            self.folder.release()
+            self._is_claimed = self._has_begun = False
+            self.model.eval()
+            withdraw(self.run)
+
+    def _train(self) -> dict[str, Any]:
+        trained = sum(parameter.numel() for parameter in self.model.parameters() if parameter.requires_grad)
+        logger.info("Training %.2f M parameters on %s in %s.", trained / 1e6, self.device, self.detector.dtype)
+        self.model.train()
+        if self.run.settings.train.compile:
             self.model.backbone.compile()
         if comm.get_world_size() > 1:
             self.network = DistributedDataParallel(self.model, broadcast_buffers=False)
-        workers = settings.workers
-        if workers is None:  # a CPU that trains has no cores to spare until it has many
-            cores = (os.cpu_count() or 1) // max(torch.cuda.device_count(), 1)
-            workers = min(8, cores // (8 if self.device.type == "cpu" else 2))
-        keys = self.replay.new_keys(self.steps)
-        self._loader: Any = load_batches(self.batches, keys, workers, pin=self.device.type == "cuda")
-        self.start_iter, self._clock_zero = self.steps, time.monotonic() - self.seconds
-        try:
-            with EventStorage(max(self.steps - 1, 0)) as self.storage, closing(self._loader):
-                try:
-                    self.before_train()
-                    while not (self.progress >= 1 or self.validation.out_of_patience or self.stop_signal):
-                        self.iter = self.steps
-                        self.before_step()
-                        self.run_step()
-                        self.after_step()
-                    outcome = None if self.stop_signal else self._finish()
-                    saved = self.save_periodic() if outcome is None and self.steps else None
-                finally:
-                    self.after_train()
-            if outcome is None:
-                logger.warning("Stopped and saved %s; continue with --resume.", saved or "nothing yet")
-                raise SystemExit(128 + self.stop_signal)
-            results = {**outcome[0], "steps": self.steps, "skipped_training_images": sorted(self.damaged)}
-            on_main_process(lambda: write_results(results, outcome[1], self.folder.path, self.folder.metrics))
-            return results
-        finally:
-            self.folder.release()
+        self._begin_steps()
+        with EventStorage(max(self.steps - 1, 0)) as self.storage, closing(self.feed):
+            try:
+                self.before_train()
+                while not (self.progress >= 1 or self.validation.out_of_patience or self.stop_signal):
+                    self.iter = self.steps
+                    self.before_step()
+                    self.run_step()
+                    self.steps = self.iter + 1  # a subclass's step may not count itself
+                    if self.progress >= 1:
+                        self.max_iter = self.steps  # by which Detectron2's hooks know the last step
+                    self.after_step()
+                if self.stop_signal or (scored := self._finish()) is None:
+                    saved = self.save_periodic() if self.steps else "nothing yet"
+                    logger.warning("Stopped and saved %s; continue with --resume.", saved)
+                    raise SystemExit(128 + self.stop_signal)
+                scored.results.update(steps=self.steps, skipped_training_images=sorted(self.damaged))
+                for hook in self._hooks:
+                    if isinstance(hook, Progress):
+                        hook.write()  # the report draws metrics.json
+                on_main_process(
+                    lambda: write_results(scored, self.folder.path, self.folder.metrics, self.folder.writing)
+                )
+                self.iter = self.max_iter = self.storage.iter = self.steps  # as DefaultTrainer leaves them
+                return scored.results
+            finally:
+                self.after_train()
 
-    def _finish(self) -> tuple[dict[str, Any], DetectionEvaluator] | None:
+    def _begin_steps(self) -> None:
+        self.feed.open(self.steps)
+        self.iter, self._clock_zero, self._has_begun = self.steps, time.monotonic() - self.seconds, True
+
+    def after_train(self) -> None:
+        # The writers close last, so that they get what an EvalHook adds.
+        for hook in sorted(self._hooks, key=lambda hook: isinstance(hook, Progress)):
+            hook.after_train()
+
+    def _finish(self) -> Scored | None:
         if self.validation.out_of_patience:
             logger.info("Stopping early: no gain in the last %d validations.", self.validation.stale)
         if self.damaged:
             logger.warning("Damaged images skipped in training: %d. results.json lists them.", len(self.damaged))
-        on_main_process(lambda: self.checkpoint().save(self.folder.final))  # before anything can go wrong in scoring
+
+        def save() -> None:
+            self.checkpointer.write(self.checkpoint(), self.folder.final)
+
+        on_main_process(save)  # before anything can go wrong in scoring
         logger.info("Training is done. Scoring the %d val images.", len(self.dataset.splits["val"]))
-        if (outcome := self.validation.validate()) is None:
+        if (scored := self.validation.validate()) is None:
             return None
-        on_main_process(lambda: self.checkpoint().save(self.folder.final))  # now with its score and threshold
-        split = scored_split(self.cfg, self.dataset)
-        return outcome if split == "val" else self.score(split)
+        on_main_process(save)  # now with its score and thresholds
+        split = self.run.data.scored_split(self.run.settings.data.score_split)
+        return scored if split == "val" else self.score(split)
+
+    def score(self, split: str, detector: Detector | None = None) -> Scored | None:
+        """Score the present weights. A subclass's evaluator sees the same detections. None if a signal came first."""
+        detector = detector or self.detector
+        if comm.get_world_size() > 1:  # batch norms that train have their own statistics in each process
+            for buffer in detector.model.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        name = self.run.data.name_of(split)
+        given = self.build_evaluator(self.cfg, name)
+        is_ours = type(given) is DetectionEvaluator and given.dataset is self.dataset
+        ours = given if is_ours else DetectionEvaluator(self.dataset, split)
+        others = DatasetEvaluators([] if is_ours or given is None else given if isinstance(given, list) else [given])
+        loader, both = self.build_test_loader(self.cfg, name), DatasetEvaluators([ours, others])
+        errors = self.within_memory(lambda: process_loader(detector, loader, both, lambda: bool(self.signals.received)))
+        if errors is None:
+            self.stop_signal = max(comm.all_gather(self.signals.received))
+            return None
+        scored = collect_results(ours, errors)
+        if figures := comm.all_gather(numbers_in(others.evaluate() or {}))[0]:
+            scored.results["evaluator"] = figures
+        return scored
+
+    def within_memory[T](self, detect: Callable[[], T]) -> T:
+        """Run an evaluation between steps. If the device's memory runs out, free the feed's and try once more."""
+        self.optimizer.zero_grad()
+        with advising_on_scoring_memory(), evaluating(self.model):
+            try:
+                return detect()
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self.feed.free_memory()):
+                    raise
+            return detect()
+
+    def autocast(self) -> torch.autocast:
+        return hardware.autocast(self.device, self.detector.dtype)
 
     def run_step(self) -> None:
+        if not self._has_begun:  # a program may take the steps itself, within an EventStorage
+            self._begin_steps()
         started = time.monotonic()
-        with self.autocast():
-            batch = self.replay.batch(self.steps, self._loader)
-        # Seeding each step leaves no random state to save.
-        torch.manual_seed(
-            np.random.SeedSequence([self.cfg.train.seed, self.steps, comm.get_rank()]).generate_state(1)[0]
-        )
-        self.scheduler.apply(self.steps, self.progress)
-        self.optimizer.zero_grad()
-        losses = accumulate_gradients(
-            self.network, batch.inputs, self.cfg.train.images_per_pass, self.autocast, self.scaler
-        )
-        self.scaler.unscale_(self.optimizer)
-        parameters = [p for p in self.model.parameters() if p.grad is not None]
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters])  # type: ignore[misc]
-        *values, norm_value = torch.stack([*losses.values(), norm]).tolist()  # the step's one wait for the device
-        files = [file for item in batch.inputs for file in item["files"]]
-        seconds = time.monotonic() - self._clock_zero
-        report = StepReport(
-            dict(zip(losses, values, strict=True)), files, batch.damaged, self.signals.received, seconds
-        ).shared()
+        if isinstance(self.scheduler, Schedule):
+            self.scheduler.apply(self.steps, self.progress)
+        scale = self.loss_scale.value if self.loss_scale else 1.0
+        batch, gradients, data_seconds = self._gradients_within_memory(scale)
+        for hook in self._hooks:
+            if hasattr(hook, "after_backward"):  # Detectron2 0.6 has no such call
+                hook.after_backward()
+        *values, norm = gradients.values.tolist()  # the step's one wait for the device
+        losses, seconds = dict(zip(gradients.names, values, strict=True)), time.monotonic() - self._clock_zero
+        report = StepReport(losses, files_of(batch.inputs), batch.damaged, self.signals.received, seconds).shared()
         self.losses, self.stop_signal, self.seconds = report.losses, report.signal, report.seconds
         for file in sorted(report.damaged.keys() - self.damaged):
             logger.warning("Skipping a damaged image: %s", report.damaged[file])
             self.damaged.add(file)
-        # In fp16 the gradient overflows now and then, and the scaler skips that step.
-        if cause := first_not_finite(self.losses | ({} if self.scaler.is_enabled() else {"the gradient": norm_value})):
+
+        rate = self.optimizer.param_groups[0]["lr"]
+        if not (cause := first_not_finite(self.losses | {"the gradient": norm})):
+            apply_gradients(self.optimizer, norm / scale, self.run.settings.optimizer.max_grad_norm, scale)
+            if self.loss_scale:
+                self.loss_scale.succeeded()
+        elif first_not_finite(self.losses) or not (self.loss_scale and self.loss_scale.overflowed()):
             raise self.diverged(f"at step {self.steps + 1}: {cause}, on {', '.join(report.files)}")
-        if (limit := self.cfg.optimizer.max_grad_norm) and norm_value > limit:
-            torch.nn.utils.clip_grads_with_norm_(parameters, limit, norm)
-        self.scaler.step(self.optimizer)
-        self.scaler.update()
         if self.averaged:
             self.averaged.update(self.steps)
+        if not isinstance(self.scheduler, Schedule):
+            self.scheduler.step()
         self.steps += 1
-        self.step_seconds = time.monotonic() - started
+        times = {"time": time.monotonic() - started, "data_time": data_seconds}
+        get_event_storage().put_scalars(**{**self.losses, "total_loss": sum(self.losses.values())}, **times)
+        get_event_storage().put_scalar("lr", rate, smoothing_hint=False)
+
+    def _gradients_within_memory(self, scale: float) -> tuple[Batch, Gradients, float]:
+        """Also gives the seconds that the batch took to come. If memory runs out, it tries again with less."""
+        while True:
+            try:
+                started = time.monotonic()
+                with self.autocast():  # a feed may run frozen layers
+                    batch = self.feed.batch(self.steps)
+                seconds = time.monotonic() - started
+                seed_torch(step_seed(self.run.settings.train.seed, self.steps), self.device)
+                work = (self.network, self.optimizer, batch.inputs, self.images_per_pass, self.autocast, scale)
+                return batch, compute_gradients(*work), seconds
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+            self._use_less_memory()  # outside the handler, whose traceback holds the pass's tensors
+
+    def _use_less_memory(self) -> None:
+        self.optimizer.zero_grad()
+        count, is_alone = self.images_per_pass, comm.get_world_size() == 1  # other processes wait in mid-step
+        if is_alone and self.feed.free_memory():
+            return
+        if count == 1 or not is_alone:
+            advice = (
+                "lower data.size or choose a smaller trunk="
+                if count == 1
+                else f"set train.images_per_pass={count // 2}"
+            )
+            raise InputError(
+                f"the device ran out of memory at step {self.steps + 1}, with train.images_per_pass={count}: {advice}"
+            )
+        self.images_per_pass = count // 2
+        logger.warning("The device ran out of memory, so the run goes on with train.images_per_pass=%d.", count // 2)
 
     def diverged(self, cause: str) -> InputError:
         """The error to raise. A checkpoint of these very weights is set aside, so that resuming skips it."""

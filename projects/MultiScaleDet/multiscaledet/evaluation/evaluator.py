@@ -46,7 +46,6 @@ class DetectionEvaluator(DatasetEvaluator):
         self.dataset = dataset_from_catalog({split: dataset}) if isinstance(dataset, str) else dataset
         if split not in self.dataset.splits:
             raise InputError(f"{self.dataset.root}: has no split {split!r}, only {', '.join(self.dataset.splits)}")
-        self._is_registered = isinstance(dataset, str)
         self.split, self.records = split, self.dataset.splits[split]
         self._paths = [Path(output_dir, name).expanduser() for name in _FILES] if output_dir else []
         self._outputs = Outputs("evaluate", dataset if isinstance(dataset, str) else [dataset.root, split], self._paths)
@@ -86,8 +85,8 @@ class DetectionEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """The figures as Detectron2's evaluators give them, {"bbox": {"AP": ..., "AP-cat": ...}}; NaN if undefined."""
-        if not (results := self.score()) or not self._is_registered:
-            return results
+        if not (results := self.score()):
+            return {}
         logger.info("%s", format_results(results))
         figures = {key: results[key] for key in HEADLINE_KEYS}
         figures |= {f"AP-{name}": metrics["AP"] for name, metrics in results["per_class"].items()}

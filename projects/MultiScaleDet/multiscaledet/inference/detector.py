@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-IMAGES_AT_ONCE = 16  # until engine/validation.py has moved to inference/evaluate.py
 
 Threshold = float | Mapping[str, float] | None  # one least score for all classes, or one for each class that it names
 

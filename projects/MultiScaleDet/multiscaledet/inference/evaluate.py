@@ -11,12 +11,12 @@ import torch
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Boxes, Instances
 from detectron2.utils import comm
-from tqdm.auto import tqdm
 
 from ..data.images import read_image
 from ..data.records import Dataset, Record, Records
 from ..errors import InputError
 from ..evaluation.evaluator import DetectionEvaluator
+from ..progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +59,7 @@ class EvaluationBatches:
                 pixels = areas[index]
             batches[-1].append(index)
         self._batches = batches[comm.get_rank() :: comm.get_world_size()]
+        self.image_count = sum(map(len, self._batches))
 
     def __len__(self) -> int:
         return len(self._batches)
@@ -91,16 +92,16 @@ def detect_inputs(detector: Detects, batch: list[Input]) -> list[dict[str, Insta
     return [{"instances": next(found) if "pixels" in item else nothing} for item in batch]
 
 
-def run_evaluator(
+def process_batches(
     predict: Callable[[list[Input]], list[dict[str, Instances]]],
     batches: Iterable[list[Input]],
     evaluator: DatasetEvaluator,
     interrupted: Callable[[], bool] = lambda: False,
-) -> tuple[dict[str, Any], list[str]] | None:
-    """The evaluator's results and the errors of unreadable images, on every process. None if `interrupted`."""
+) -> list[str] | None:
+    """Show the evaluator every batch's detections. Returns all processes' read errors, or None if `interrupted`."""
     evaluator.reset()
     errors = []
-    for batch in tqdm(batches, "Evaluating", leave=False, disable=None if comm.is_main_process() else True):
+    for batch in progress_bar(batches, "Evaluating", leave=False) if comm.is_main_process() else batches:
         if interrupted():
             break
         evaluator.process(batch, predict(batch))
@@ -110,7 +111,12 @@ def run_evaluator(
     errors = sorted(error for part in comm.all_gather(errors) for error in part)
     for error in errors:
         logger.warning("Scored as having no detections: %s", error)
-    return comm.all_gather(evaluator.evaluate() or {})[0], errors
+    return errors
+
+
+def collect_results(evaluator: DetectionEvaluator, errors: list[str]) -> Scored:
+    """The results of the processed batches, on every process."""
+    return Scored({**comm.all_gather(evaluator.score())[0], "unreadable_images": errors}, evaluator)
 
 
 def score_split(
@@ -119,6 +125,5 @@ def score_split(
     """Detect in every image of the split and score the result. `read` turns a record into a BGR array."""
     evaluator = DetectionEvaluator(dataset, split)
     batches = EvaluationBatches(dataset.splits[split], read)
-    outcome = run_evaluator(lambda batch: detect_inputs(detector, batch), batches, evaluator)
-    assert outcome is not None  # nothing interrupts it
-    return Scored({**outcome[0], "unreadable_images": outcome[1]}, evaluator)
+    errors = process_batches(lambda batch: detect_inputs(detector, batch), batches, evaluator)
+    return collect_results(evaluator, errors or [])

@@ -14,6 +14,7 @@ from ..config import plain
 from ..errors import InputError
 from ..files import replacing
 from ..modeling.base import BaseDetector
+from ..modeling.dense.pyramid import adopt_msem_placement
 from ..modeling.parts import build, describe
 from ..modeling.trunk import adopt_stride_placement
 
@@ -27,11 +28,11 @@ class DamagedCheckpoint(InputError):
 @dataclass
 class Checkpoint:
     model: dict[str, Tensor]  # the weights to detect with, under the key that Detectron2's checkpointer reads
-    config: dict[str, Any]  # "model", as `describe` gives it, "test" and any "plan"
+    config: dict[str, Any]  # "model", as `describe` gives it, "test", and any "plan" and "overridden"
     class_names: list[str]
     category_ids: list[int | str]
     iteration: int = 0  # steps done
-    validation: dict[str, float] | None = None  # of the latest one: "score" and the best "threshold"
+    validation: dict[str, Any] | None = None  # of the latest one: its "score", best "threshold" and "basis"
     training: dict[str, Any] | None = None  # all that resuming needs
     class_thresholds: list[float] | None = None  # by class index: the score with the best F1 in the latest validation
     trained_images: dict[str, Any] | None = None  # what these weights and their ancestors trained on; None if unknown
@@ -51,7 +52,7 @@ class Checkpoint:
 
     @classmethod
     def from_content(cls, content: Any, path: str | os.PathLike[str]) -> "Checkpoint":
-        if not isinstance(content, dict) or "format_version" not in content:
+        if not is_ours(content):
             raise InputError(f"{path}: not a checkpoint that MultiScaleDet trained; it holds no config or class names")
         if content["format_version"] == 1:
             content = _from_format_1(content)
@@ -60,6 +61,11 @@ class Checkpoint:
         if missing := [field.name for field in fields(cls) if field.name not in content]:
             raise DamagedCheckpoint(f"{path}: the checkpoint has no {', '.join(missing)}")
         return cls(**{field.name: content[field.name] for field in fields(cls)})
+
+
+def is_ours(content: object) -> bool:
+    """Whether a file's content is a MultiScaleDet checkpoint."""
+    return isinstance(content, dict) and "format_version" in content
 
 
 def _from_format_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +92,7 @@ def read_archive(path: Path) -> Any:
 
 
 def config_to_store(cfg: DictConfig) -> dict[str, Any]:
+    """The parts of a config that `Checkpoint.config` holds."""
     return {"model": describe(cfg.model), **{name: plain(cfg[name]) for name in ("test", "plan") if name in cfg}}
 
 
@@ -99,6 +106,7 @@ def build_model(description: dict[str, Any]) -> BaseDetector:
 def load_weights(model: BaseDetector, weights: dict[str, Tensor], path: str | os.PathLike[str]) -> None:
     """Load all of the model's tensors, or refuse."""
     adopt_stride_placement(model, weights)
+    adopt_msem_placement(model, weights)
     own = model.state_dict()
     unfit = sorted(own.keys() ^ weights.keys()) or [name for name in own if own[name].shape != weights[name].shape]
     if unfit:

@@ -5,26 +5,23 @@ import hashlib
 import logging
 import pickle
 import re
-import shutil
 from collections import OrderedDict
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.request import urlopen
 
 import numpy as np
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
 
+from ..data.download import download
 from ..errors import InputError
-from ..files import make_folder, replacing
+from ..files import make_folder
 from .checkpoint import read_archive
 
 logger = logging.getLogger(__name__)
 
 _DETECTRON2_ZOO = "https://dl.fbaipublicfiles.com/detectron2/"
-_TIMEOUT_SECONDS = 60
 _BEFORE_ZIP = b"\x80\x02\x8a\x0al\xfc\x9cF"  # how PyTorch's files began before 1.6, as most of MMDetection's do
 
 
@@ -39,21 +36,10 @@ def local_file(source: str) -> Path:
     make_folder(folder)
     with FileLock(f"{path}.lock"):  # all of a run's processes come here
         if not path.exists():
-            _download(url, path)
+            logger.info("Downloading %s to %s", url, path)
+            # It is read once, so that a proxy's error page does not stay in the cache.
+            download(url, path, check=lambda partial: read_weights(partial, path.suffix))
     return path
-
-
-def _download(url: str, path: Path) -> None:
-    logger.info("Downloading %s to %s", url, path)
-    with replacing(path) as partial:
-        try:
-            with urlopen(url, timeout=_TIMEOUT_SECONDS) as response, partial.open("wb") as file:
-                shutil.copyfileobj(response, file)
-                if response.length:
-                    raise ConnectionError("the connection closed early")
-            read_weights(partial, path.suffix)  # a proxy's error page must not stay in the cache
-        except (OSError, HTTPException, ValueError) as error:
-            raise InputError(f"{url}: the download failed: {str(error).removeprefix(f'{partial}: ')}") from error
 
 
 class _Skipped:

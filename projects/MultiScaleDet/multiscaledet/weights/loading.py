@@ -9,21 +9,27 @@ import torch
 from omegaconf import DictConfig
 from torch import Tensor
 
+from ..config import with_values
+from ..data.intensity import Intensity
+from ..data.memory import SeenImages
 from ..errors import InputError
 from ..modeling.base import BaseDetector
-from ..modeling.parts import describe
+from ..modeling.dense.pyramid import adopt_msem_placement
 from ..modeling.trunk import adopt_stride_placement, timm_parts
 from . import detectron2_zoo, mmdetection
-from .checkpoint import Checkpoint, build_model, config_to_store
+from .checkpoint import Checkpoint, build_model, config_to_store, is_ours
 from .converted import COCO_IDS, Converted
 from .files import read_weights
 
 logger = logging.getLogger(__name__)
 
+_MASK_HEAD = "roi_heads.mask_head."  # masks play no part in detection
+_HARMLESS_IF_NEW = ("neck.", "backbone.sems.", _MASK_HEAD)  # an untrained MSEM is the identity
+
 
 def convert_published(content: Any, model: BaseDetector, path: Path) -> Converted | None:
     """None if the content is neither MMDetection's nor Detectron2's."""
-    if not isinstance(content, dict) or "format_version" in content:
+    if not isinstance(content, dict) or is_ours(content):
         return None
     try:
         if mmdetection.is_mmdetection(content):
@@ -46,9 +52,10 @@ class Fitted(NamedTuple):
 
 
 def fit(model: BaseDetector, class_names: Sequence[str], source: Converted, path: Path) -> Fitted:
-    """Take every tensor that fits, and the rows of the classes that keep their name. The trunk must fit whole."""
+    """Take every tensor that fits, and the rows of the classes that keep their name. The backbone must fit whole."""
     weights, old_names = source
     adopt_stride_placement(model, weights)
+    adopt_msem_placement(model, weights)
     own = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     old_rows = {index: old_names.index(name) for index, name in enumerate(class_names) if name in old_names}
     old_rows[len(class_names)] = len(old_names)  # the background's row comes last on both sides
@@ -84,21 +91,21 @@ def _layers(tensor_names: Iterable[str]) -> list[str]:
 def checkpoint_for(cfg: DictConfig, path: Path) -> Checkpoint:
     """A checkpoint to detect with: ours as it is, or a published one converted for the config's model."""
     content = read_weights(path)
+    if is_ours(content):
+        return Checkpoint.from_content(content, path)
     with torch.device("meta"):
-        outline = build_model(describe(cfg.model))
+        outline = build_model(config_to_store(cfg)["model"])
     if (converted := convert_published(content, outline, path)) is None:
         return Checkpoint.from_content(content, path)
-    cfg = cfg.copy()
     names = converted.class_names
-    cfg.model.num_classes = len(names) or cfg.model.num_classes
+    cfg = with_values(cfg, {"model.num_classes": len(names) or cfg.model.num_classes})
     config = config_to_store(cfg)
     state, reset, unused = fit(build_model(config["model"]), names or [""] * cfg.model.num_classes, converted, path)
-    # A new MSEM is the identity, and masks play no part in detection.
-    harmless = ("neck.", "backbone.sems.", "roi_heads.mask_head.")
-    if unfit := _layers(name for name in reset + unused if not name.startswith(harmless)):
+    missing = [name for name in reset if not name.startswith(_HARMLESS_IF_NEW)]
+    if unfit := _layers(missing + [name for name in unused if not name.startswith(_MASK_HEAD)]):
         raise InputError(
             f"{path}: this model can be trained from it, but cannot detect with it as it is: "
             f"it differs in {', '.join(unfit[:4])}. Use the config of the detector that it came from"
         )
     ids: list[Any] = list(COCO_IDS.values() if names == list(COCO_IDS) else range(len(names)))
-    return Checkpoint(state, config, names, ids)
+    return Checkpoint(state, config, names, ids, trained_images=SeenImages().state(), intensity=Intensity().state())

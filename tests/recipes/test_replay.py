@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from multiscaledet import InputError
-from multiscaledet.engine import replay
 from multiscaledet.engine.trainer import Trainer
+from multiscaledet.recipes import replay
 from tests.helpers import tiny_config
 
 
@@ -14,22 +14,23 @@ def trainer_of(scenes, tmp_path, *overrides, kind="hybrid"):
 def test_each_batch_is_encoded_once_and_few_are_kept(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(replay, "_MOST_BYTES", 200_000)
     trainer = trainer_of(scenes, tmp_path, "train.repeats=3")
-    subject, encoded = trainer.replay, []
+    subject, encoded = trainer.feed, []
     trainer.model.backbone.register_forward_hook(lambda _, images, __: encoded.append(len(images[0])))
-    loader = (trainer.batches[key] for key in subject.new_keys(0))
+    subject.open(0)
     for step in range(60):
-        wanted = trainer.batches[subject.source(step), 0.0].inputs
-        assert [item["files"] for item in subject.batch(step, loader).inputs] == [item["files"] for item in wanted]
-        assert len(subject._kept) <= subject.window < 20
+        wanted = subject.source.batches[subject.index_at(step), 0.0].inputs
+        assert [item["files"] for item in subject.batch(step).inputs] == [item["files"] for item in wanted]
+        assert len(subject.kept) <= subject.window < 20
     assert sum(encoded) == 20 * 2
-    assert {subject.source(step) for step in range(60)} == set(range(20))
+    assert {subject.index_at(step) for step in range(60)} == set(range(20))
 
 
 def test_kept_maps_give_the_losses_of_the_images(scenes, tmp_path):
     trainer = trainer_of(scenes, tmp_path)
-    batch = trainer.batches[0, 0.0]
+    batch = trainer.feed.source.batches[0, 0.0]
     model = trainer.model.train()
-    kept = trainer.replay.batch(0, iter([batch]))
+    trainer.feed.open(0)
+    kept = trainer.feed.batch(0)
     torch.testing.assert_close(model(kept.inputs), model(batch.inputs), rtol=0.03, atol=0)
 
 

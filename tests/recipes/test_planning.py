@@ -7,10 +7,12 @@ import torch
 
 from multiscaledet import Detector, InputError, load_config, load_dataset
 from multiscaledet.cli import main
+from multiscaledet.config import with_values
 from multiscaledet.data.object_sizes import small_side
-from multiscaledet.engine import planning, probes
 from multiscaledet.modeling.hybrid.detr import DETR
+from multiscaledet.recipes import planning, probes
 from multiscaledet.weights.checkpoint import Checkpoint
+from multiscaledet.weights.initial import InitialWeights
 
 SLOW_CPU, GPU = 0.8e6, 200e6  # pixels a second
 LIGHT = "resnet18.a1_in1k"
@@ -31,8 +33,8 @@ def planned(scenes, monkeypatch):
             boxes=np.tile([0.0, 0, side, side], (len(records.boxes), 1)),
         )
         cfg = load_config("custom.py", ["train.device=cpu", *overrides])
-        planning.make_plan(cfg, records)
-        return cfg
+        plan = planning.make_plan(cfg, records, InitialWeights.read(cfg.train.init_checkpoint))
+        return with_values(cfg, {"plan": plan})
 
     return plan
 

@@ -1,4 +1,4 @@
-"""What a plan measures before it chooses: the hardware's speed, and how much of the data DETR knows already."""
+"""What is measured before settings are chosen: the hardware's speed, and how many objects DETR already finds."""
 
 import math
 import statistics
@@ -24,7 +24,7 @@ _SAMPLE_IMAGES, _SAMPLE_SIZE = 16, (480, 480)
 
 @torch.no_grad()
 def trunk_speed(cfg: DictConfig, name: str) -> float:
-    """Pixels a second through that trunk, over all processes."""
+    """Pixels a second through that backbone, over all processes."""
     device = hardware.choose_device(cfg.train.device)
     trunk = Trunk(name=name, strides=[32]).eval()
     hardware.place(trunk, device)

@@ -1,7 +1,7 @@
 """Choosing a run's settings from its data, hardware and length. docs/recipe.md gives the rules and their reasons.
 
 A config hands a setting over by pointing it at its `plan` group, as in `data.size = "${plan.size}"`. An override
-replaces that link, so each later choice reads the config, and not the plan.
+replaces that link, so each later choice reads the setting from the config rather than from the plan.
 """
 
 import logging
@@ -14,13 +14,12 @@ from detectron2.utils import comm
 from omegaconf import DictConfig, OmegaConf
 
 from .. import hardware
-from ..config import plain
+from ..config import plain, with_values
 from ..data.object_sizes import MOST_ENLARGEMENT, VISIBLE, advised_tile, longer_side, sides_at, small_side
 from ..data.preprocessing import check_size, check_tile
 from ..data.records import Records
 from ..modeling.hybrid.detr import DETR
-from ..weights.files import local_file, read_weights
-from ..weights.initial import PRETRAINED
+from ..weights.initial import PRETRAINED, InitialWeights
 from .probes import detr_recall, trunk_speed
 
 logger = logging.getLogger(__name__)
@@ -30,16 +29,16 @@ _IMAGES_TO_FINE_TUNE = 10_000  # at the usual size
 _REPEATS = 8
 _LIGHT = "resnet18.a1_in1k"
 _LEAST_RECALL, _LIGHT_EPOCHS = 0.4, 4
-_TRUNK_LR_FACTORS = {DETR: 0.004, _LIGHT: 0.5}  # the light trunk's weights are about ten times the usual size
-# For frozen and for trained pretrained layers: a new image's cost in passes through the trunk, and the pixels that
-# an image gets for each new image of the run.
+_TRUNK_LR_FACTORS = {DETR: 0.004, _LIGHT: 0.5}  # the light backbone's weights are about ten times the usual size
+# By whether the pretrained layers are frozen: what training on a new image costs, in forward passes of the backbone,
+# and the best ratio of an image's pixels to the number of new images in the run.
 _COST = {True: 2.8, False: 3.5}
 _PIXELS_AN_IMAGE = {True: 400, False: 30}
 
 
 class _Planner:
-    def __init__(self, cfg: DictConfig, records: Records) -> None:
-        self.cfg, self.records, self.lines = cfg, records, list[str]()
+    def __init__(self, cfg: DictConfig, records: Records, initial: InitialWeights) -> None:
+        self.cfg, self.records, self.initial, self.lines = cfg, records, initial, list[str]()
         self.on_cpu = hardware.choose_device(cfg.train.device).type == "cpu"
         # Timing would make a run of a fixed number of steps differ from one time to the next.
         by_time = not (cfg.train.max_iter or cfg.train.epochs)
@@ -47,13 +46,13 @@ class _Planner:
 
     @property
     def pixels(self) -> float:
-        """That the chosen trunk could encode in the run's time; 0 if its length is in steps or epochs."""
+        """How many the chosen backbone could encode in the run's time; 0 if its length is in steps or epochs."""
         return self.pixels_through(self.cfg.trunk)
 
     def choose(self, key: str, value: Any, reason: str) -> Any:
         """Returns the setting, which is `value` unless the user has set it."""
         name = key.rpartition(".")[2]
-        self.cfg.plan[name] = value
+        self.cfg = with_values(self.cfg, {f"plan.{name}": value})
         setting = OmegaConf.select(self.cfg, key, default=value)
         setting = list(setting) if OmegaConf.is_list(setting) else setting
         text = setting if isinstance(setting, str) else str(setting).replace(" ", "").lower()
@@ -61,12 +60,12 @@ class _Planner:
         return setting
 
     def fixed_images(self) -> float:
-        """Those of a run whose length is in steps or epochs."""
+        """How many images a run draws if its length is in steps or epochs."""
         train = self.cfg.train
         return train.max_iter * train.batch_size if train.max_iter else train.epochs * len(self.records)
 
     def images_to_train(self, trunk: str, side: int) -> float:
-        """How many of that longer side the run allows, if all of the trunk trains."""
+        """How many images with that longer side the run has time for, if the whole backbone trains."""
         return self.pixels_through(trunk) / _COST[False] / (0.75 * side**2) or self.fixed_images()
 
     def freezes_detr(self) -> tuple[bool, str]:
@@ -81,16 +80,15 @@ class _Planner:
         if not (source and OmegaConf.is_interpolation(self.cfg, "trunk")):
             return usual
         if source != PRETRAINED:
-            match read_weights(local_file(source)):
-                case {"config": {"model": {"trunk": str(name)}}}:
-                    return name, "that of the initial checkpoint"
-            return usual
+            checkpoint = self.initial.checkpoint
+            name = checkpoint and checkpoint.config["model"].get("trunk")
+            return (name, "that of the initial checkpoint") if name else usual
         enough = min(_LIGHT_EPOCHS * len(self.records), _IMAGES_TO_FINE_TUNE)
         if not self.freezes_detr()[0] or self.images_to_train(_LIGHT, _LEAST_SIDE) < enough:
             return usual
         recall = detr_recall(self.cfg, self.records)
         reason = f"untrained on this data, {DETR} finds {recall:.0%} of its objects"
-        return (DETR, reason) if recall >= _LEAST_RECALL else (_LIGHT, f"{reason}; a light trunk will do better")
+        return (DETR, reason) if recall >= _LEAST_RECALL else (_LIGHT, f"{reason}; a light backbone will do better")
 
     def choose_frozen(self) -> bool:
         if self.cfg.trunk != DETR or not self.cfg.train.init_checkpoint:
@@ -121,8 +119,8 @@ class _Planner:
         return size
 
     def plan(self) -> None:
-        cfg, records = self.cfg, self.records
-        self.choose("trunk", *self.best_trunk())
+        records = self.records
+        trunk = self.choose("trunk", *self.best_trunk())
         frozen = self.choose_frozen()
         batch = (4 if self.on_cpu or frozen else 8) * comm.get_world_size()
         self.choose("train.batch_size", batch, "small batches give a short run more steps")
@@ -149,13 +147,13 @@ class _Planner:
         self.choose("augmentation.mosaic", 0.3 if images > 20 * len(records) else 0.0, reason)
         self.choose("augmentation.color", 0.3 if is_strong else 0.0, reason)
         if not frozen:
-            factor = _TRUNK_LR_FACTORS.get(cfg.trunk, 0.05)
-            self.choose("optimizer.trunk_lr_factor", factor, f"the share of the rate that {cfg.trunk} bears")
+            factor = _TRUNK_LR_FACTORS.get(trunk, 0.05)
+            self.choose("optimizer.trunk_lr_factor", factor, f"the share of the learning rate that suits {trunk}")
 
 
-def make_plan(cfg: DictConfig, records: Records) -> dict[str, Any]:
-    """The config's `plan` group for training on these records. It says what it chose."""
-    planner = _Planner(cfg, records)
+def make_plan(cfg: DictConfig, records: Records, initial: InitialWeights) -> dict[str, Any]:
+    """The config's `plan` group for training on these records. It logs each choice with its reason."""
+    planner = _Planner(cfg, records, initial)
     planner.plan()
     logger.info("Chosen for this data, hardware and length; any of them is an override:\n%s", "\n".join(planner.lines))
-    return plain(cfg.plan)
+    return plain(planner.cfg.plan)
