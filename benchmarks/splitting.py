@@ -20,7 +20,7 @@ BOXES, CLASSES = 7, 20
 
 
 def generate(root: Path, count: int) -> None:
-    """A YOLO folder with no val split. The images are small, so the first pass understates the time to decode photos."""
+    """A YOLO folder with no val split. The images are small, so they decode sooner than photos would."""
     import cv2
 
     rng = np.random.default_rng(0)

@@ -259,6 +259,8 @@ def test_a_format_1_run_keeps_its_split_also_after_images_are_added(album, tmp_p
     seen = format_1_seen(dataset, None, checkpoint, same_run=False)  # its val frames had neighbours in train
     with pytest.raises(InputError, match="has trained on all"):
         divide(album, seen)
+    (tmp_path / "detections.json").write_text('[{"file_name": "other/data.jpg"}]', encoding="utf-8")
+    assert not len(format_1_seen(dataset, None, checkpoint, same_run=False).trained)
 
 
 def test_score_finds_the_split_that_detections_were_made_on(album, tmp_path):

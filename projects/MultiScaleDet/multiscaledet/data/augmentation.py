@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 
 import cv2
@@ -18,6 +18,8 @@ _GREY = 114
 _MIN_VISIBLE = 0.25  # of a box's area, for it to survive a crop
 _MOSAIC_SCALES = (0.5, 1.0)
 _AROUND_OBJECT = 0.8  # the share of tiles that are placed over an object; large images are mostly background
+
+_fitted_shape = lru_cache(maxsize=1024)(fitted_shape)  # it is slow, being written for tracing
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Augmentation:
 
     def shape(self, height: int, width: int, size: Sequence[int]) -> tuple[int, int]:
         """The height and width of the training image that a source image becomes."""
-        return fitted_shape(*tile_shape(height, width, self.size, self.tile), size, self.keep_ratio)
+        return _fitted_shape(*tile_shape(height, width, self.size, self.tile), tuple(size), self.keep_ratio)
 
     def __call__(self, samples: Sequence[Sample], size: Sequence[int], rng: Generator) -> Sample:
         """One training image, shaped as the first sample is at `size`. Four samples make a mosaic."""
@@ -83,7 +85,7 @@ class Augmentation:
         for sample, window in zip(samples, windows, strict=True):
             sample = self._tile(sample, rng)
             zoom = np.exp(rng.uniform(*np.log(self.zoom))) * (rng.uniform(*_MOSAIC_SCALES) if len(samples) == 4 else 1)
-            rows, columns = fitted_shape(*sample.shape, size, self.keep_ratio)
+            rows, columns = _fitted_shape(*sample.shape, tuple(size), self.keep_ratio)
             sample = _scale(sample, (max(round(rows * zoom), 1), max(round(columns * zoom), 1)))
             if rng.random() < self.flip:
                 sample = _flip(sample)

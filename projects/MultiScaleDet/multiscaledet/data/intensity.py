@@ -12,6 +12,7 @@ from ..errors import InputError
 _USUAL_WHITES = (255, 1023, 4095, 16383, 65535)
 _FILLS_USUAL_RANGE = 0.4  # an image that spans this share of 0..white is scaled from that range, and not stretched
 _LEAST_LEVELS = 16  # of 256; with fewer, a picture is nearly blank
+_LEAST_LEVELS_APART = 40  # asked of images with no values in common, which may be from different sensors
 _MEASURED_PIXELS = 250_000  # percentiles come from a grid of about this many
 _OUTLIER_REACH = 3  # the range reaches at most this many times the span of the bulk beyond it
 
@@ -32,8 +33,10 @@ class Pixels(NamedTuple):
 class Intensity:
     """The mapping to 8 bits that all images of a data set share. `Intensity()` maps each image by its own values.
 
-    intensity = load_dataset("thermal").intensity
-    pixels = read_image("new_frame.tif", intensity)  # the same temperature gives the same grey as in training
+    For example, to give a temperature the same grey as in the training images:
+
+        intensity = load_dataset("thermal").intensity
+        pixels = read_image("new_frame.tif", intensity)
     """
 
     ranges: tuple[tuple[str, float, float], ...] = ()  # a kind of pixels, and its values for black and for white
@@ -70,7 +73,9 @@ class Intensity:
             lows, highs = np.transpose(own)
             low, high = np.percentile(lows, 2, method="lower"), np.percentile(highs, 98, method="higher")
             # Where the sensor's offset drifts far more than a picture varies, a shared range would blank them all.
-            if 256 * np.percentile(highs - lows, 75) >= _LEAST_LEVELS * (high - low) > 0:
+            overlap = np.percentile(lows, 90, method="higher") <= np.percentile(highs, 10, method="lower")
+            levels = _LEAST_LEVELS if overlap else _LEAST_LEVELS_APART
+            if 256 * np.percentile(highs - lows, 75) >= levels * (high - low) > 0:
                 ranges.append((kind, *_black_and_white(float(low), float(high), kind)))
         return cls(tuple(ranges), _backdrop_for(float(np.median(brightness))) if brightness else None)
 

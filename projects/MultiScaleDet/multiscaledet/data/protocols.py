@@ -89,7 +89,7 @@ def _copies(pool: Records) -> list[list[int]]:
 
 
 def hold_out_by_position(pool: Records, count: int) -> tuple[Records, Records]:
-    """Copies of one photo stay together, every class stays in training, and val has a box, as far as can be."""
+    """Train and val. Where possible, copies stay together, every class stays in training, and val has a box."""
     groups = _copies(pool)
     groups = [groups[index] for index in _shuffled(len(groups))]
 

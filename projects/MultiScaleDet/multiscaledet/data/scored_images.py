@@ -1,6 +1,7 @@
 """The list of images that a file of detections was made on, so that `score` uses the run's own split."""
 
 import json
+import os
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -37,11 +38,18 @@ def as_scored(dataset: Dataset, detections: Path, file_names: Collection[str], s
         return dataset
     if split != "val" and (split or not names or len(names) > max(len(pool) / 2, 1)):
         return dataset
-    for choose in (lambda: training_splits(dataset).splits["val"], lambda: format_1_val(pool)):
-        files = set(_relative(dataset, choose()))
+    has_images = all(map(os.path.exists, pool.file_names))
+    held_out = training_splits(dataset) if has_images else None
+    for val in [*([held_out.splits["val"]] if held_out else []), *([format_1_val(pool)] if names else [])]:
+        files = set(_relative(dataset, val))
         if names <= {PurePath(file).name for file in files}:
             return _with_split(dataset, "val", files) or dataset
-    return training_splits(dataset) if split else dataset
+    if split and not held_out:
+        raise InputError(
+            f"{dataset.root}: has no val split, and without the images the held-out one cannot be found; "
+            f"keep the run's {FILE_NAME} beside its detections.json"
+        )
+    return held_out if split and held_out else dataset
 
 
 def _relative(dataset: Dataset, records: Records) -> list[str]:
