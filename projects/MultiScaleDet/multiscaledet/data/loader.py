@@ -132,7 +132,6 @@ def load_batches(
     keys: abc.Iterable[tuple[int, float]],
     workers: int,
     device: torch.device | None = None,
-    pin: bool = False,
 ) -> abc.Generator[Batch, None, None]:
     """The batches for these keys, prepared ahead by `workers`, and ready to copy to `device`. Close it when done."""
     gpu = None

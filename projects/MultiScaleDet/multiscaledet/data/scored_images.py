@@ -21,8 +21,14 @@ def scored_images_text(dataset: Dataset, split: str) -> str:
     return json.dumps({"split": split, "images": _relative(dataset, dataset.splits[split])}, indent=0)
 
 
-def as_scored(dataset: Dataset, detections: Path, file_names: Collection[str], split: str | None = None) -> Dataset:
-    """The data set in the splits that the detections were made on. `file_names` are the images that they name.
+def as_scored(
+    dataset: Dataset,
+    detections: Path,
+    file_names: Collection[str],
+    split: str | None = None,
+    image_ids: Collection[object] = (),
+) -> Dataset:
+    """The data set in the splits that the detections were made on. They name their images by file name or by id.
 
     That is the split in the list beside a run's detections.json. Without a list, data that has no val gets the one that
     training holds out, if `split` asks for it or the detections lie within it. Otherwise nothing changes.
@@ -38,18 +44,17 @@ def as_scored(dataset: Dataset, detections: Path, file_names: Collection[str], s
         return dataset
     if split != "val" and (split or not names or len(names) > max(len(pool) / 2, 1)):
         return dataset
-    has_images = all(map(os.path.exists, pool.file_names))
-    held_out = training_splits(dataset) if has_images else None
-    for val in [*([held_out.splits["val"]] if held_out else []), *([format_1_val(pool)] if names else [])]:
+    held_out, ids = training_splits(dataset), set() if names else set(map(str, image_ids))
+    for val in (held_out.splits["val"], format_1_val(pool)):
         files = set(_relative(dataset, val))
-        if names <= {PurePath(file).name for file in files}:
+        if names <= {PurePath(file).name for file in files} and ids <= set(map(str, val.image_ids)):
             return _with_split(dataset, "val", files) or dataset
-    if split and not held_out:
+    if split and not all(map(os.path.exists, pool.file_names)):
         raise InputError(
             f"{dataset.root}: has no val split, and without the images the held-out one cannot be found; "
             f"keep the run's {FILE_NAME} beside its detections.json"
         )
-    return held_out if split and held_out else dataset
+    return held_out if split else dataset
 
 
 def _relative(dataset: Dataset, records: Records) -> list[str]:
