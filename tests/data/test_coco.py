@@ -199,3 +199,9 @@ def test_one_file_with_the_splits_in_its_images(files, key):
     paths = [image["file_name"] for image in images]
     dataset = files.load({"all.json": files.coco(*paths, images=images)} | dict.fromkeys(paths))
     assert files.paths(dataset) == {"train": paths[:1], "val": paths[1:]}
+
+
+def test_a_path_that_exists_is_followed_past_an_older_copy(files):
+    dataset = files.load({"x.json": files.coco("../v2/a.jpg"), "../v2/a.jpg": None, "a.jpg": None})
+    assert files.paths(dataset) == {"train": [f"{files.root.parent}/v2/a.jpg"]}
+    assert "outside the folder" in dataset.notes[0]

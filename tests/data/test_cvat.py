@@ -130,6 +130,15 @@ def test_key_frames_are_interpolated_and_frames_matched(files, names):
     assert bool(dataset.notes) == (names[0] != "frame_000000")
 
 
+def test_a_deleted_frame_is_not_missed_but_a_labelled_one_is(files):
+    content = {"annotations.xml": cvat(track((0, 0, 1, 3), (2, 0, 1, 9), (3, 1, 1, 9)), video())}
+    dataset = files.load(content | {f"images/frame_00000{n}.PNG": None for n in (0, 2)})
+    assert left_edges(dataset) == {"frame_000000": [3], "frame_000002": [9]}
+    (files.root / "images/frame_000002.PNG").unlink()
+    with pytest.raises(InputError, match=r"frame_000002\): its image is not found"):
+        load_dataset(files.root)
+
+
 def test_a_project_of_videos(files):
     tasks = "".join(
         f"<task><id>{n}</id><subset>{name}</subset><stop_frame>1</stop_frame>{SIZE}</task>"

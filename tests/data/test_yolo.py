@@ -25,7 +25,15 @@ BESIDE = {f"obj/{n}.{end}": text for n in "12" for end, text in (("jpg", None), 
         (BY_KIND, {"cfg/pets.yml": NAMES + "path: ../datasets/pets\ntrain: images/train\nval: images\\val"}),
         (BY_KIND, {"data.yaml": NAMES + "train: C:\\me\\images\\train\nval: /content/x/images/val"}),
         (BY_KIND, {"data.yaml": NAMES + "train: old/training\nval: old/validation"}),
-        (BY_KIND, {"data.yaml": NAMES, "runs/plot.jpg": None, "runs/args.yaml": "data: data.yaml"}),
+        (
+            BY_KIND,
+            {
+                "data.yaml": NAMES,
+                "runs/plot.jpg": None,
+                "runs/train/plot.jpg": None,
+                "runs/args.yaml": "data: data.yaml",
+            },
+        ),
         (BY_KIND, {"classes.txt": "\ufeffcat\r\ndog\r\n\r\n", "notes.json": "{}", "labels/train/notes.txt": "to do"}),
         (BY_SPLIT, {"data.yaml": NAMES + "train: ../train/images\nval: ../valid/images\ntest: ../test/images"}),
         ({name.replace("images/", "photos/"): text for name, text in BY_KIND.items()}, {"data.yaml": NAMES}),
@@ -57,7 +65,8 @@ def test_images_outside_the_folder(files):
 
 
 def test_val_that_is_train_is_no_split(files):
-    assert list(files.load(BESIDE | {"data.yaml": NAMES + "train: obj\nval: obj"}).splits) == ["train"]
+    dataset = files.load(BESIDE | {"data.yaml": NAMES + "train: obj\nval: obj"})
+    assert (list(dataset.splits), dataset.notes) == (["train"], [])
 
 
 def test_each_folder_of_labels_has_its_own_class_list(files):
@@ -160,6 +169,7 @@ def test_a_stock_class_list_is_passed_over_and_never_stands_in(files):
     ("description", "index", "name", "said"),
     [
         ({"data.yaml": "names: x/pets.txt", "x/pets.txt": "cat\ndog"}, 1, "dog", None),
+        ({"x.data": "classes=2\rnames = p.txt\r", "p.txt": "cat\ndog"}, 1, "dog", None),
         ({"classes.txt": "0: cat\n1: dog"}, 1, "dog", None),
         ({"data.yaml": "nc: 2\ntrain: obj"}, 1, "1", "called by their numbers"),
         ({"data.yaml": "nc: 2\ntrain: obj", "classes.txt": "cat\ndog"}, 1, "dog", "taken from this list"),

@@ -69,6 +69,12 @@ def test_each_layout_gives_the_true_boxes(files, layout, spread):
     assert bool(dataset.notes) == (layout not in ("oriented", "any corners"))
 
 
+@pytest.mark.parametrize("first", ["7", "0.95"])
+def test_an_id_or_confidence_before_the_box(files, first):
+    dataset = files.load({"classes.txt": "a", "a.jpg": None, "a.txt": f"0 {first} .5 .5 .25 .25\n" * 5})
+    assert (files.boxes(dataset), len(dataset.notes)) == ([("a", 24, 18, 40, 30)] * 5, 1)
+
+
 def test_the_yaml_files_task_decides(files):
     content = {"a.jpg": None, "a.txt": "0 .5 .5 .25 .25 .75 1"}
     assert files.boxes(files.load(content | {"data.yaml": "names: [a]"})) == [("a", 24, 18, 40, 30)]

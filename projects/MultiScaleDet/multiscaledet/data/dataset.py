@@ -137,6 +137,9 @@ class _Attempt:
             return None
         if label_format == "yolo" or self.splits.any_named or not self.assembler.split_by_image_folders():
             self.splits.report(self.findings)
+        for image in self.assembler.images if label_format != "yolo" else []:
+            if self.folder.relative(image.path) == image.path and self.folder.has_image_named(image.path):
+                self.findings.mend(image.source, "images read from outside the folder, which has one of the same name")
         splits = self.assembler.build(names, fractions=label_format == "yolo")
         return Dataset(
             self.folder.root, label_format, names, [*(ids or range(len(names)))], splits, self.findings.mended

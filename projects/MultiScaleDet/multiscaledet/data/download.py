@@ -137,7 +137,7 @@ def _md5(path: Path) -> str:
 
 
 def _unpack(path: Path, target: Path) -> list[Path]:
-    """Files are moved into place whole, so an interruption leaves no half file, and one that is there stays."""
+    """Each file is moved into place complete, so an interruption leaves no partial file. Existing files are kept."""
     logger.info("Unpacking %s into %s", path.name, target)
     files = []
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

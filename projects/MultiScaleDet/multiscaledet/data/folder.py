@@ -7,10 +7,8 @@ from pathlib import Path
 from posixpath import basename, dirname, splitext
 
 from .images import IMAGE_SUFFIXES
-from .paths import PathIndex, fold, is_image, name_likeness, spellings, tails, without_image_suffix
+from .paths import PathIndex, fold, name_likeness, spellings, tails, without_image_suffix
 from .split_names import split_of
-
-__all__ = ["Folder", "fold", "is_image"]
 
 # System folders, and masks that have the same names as the images.
 _SKIPPED_FOLDERS = {"__macosx", "@eadir", "$recycle.bin", "lost+found", "segmentationclass", "segmentationobject"}

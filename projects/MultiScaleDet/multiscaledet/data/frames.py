@@ -1,4 +1,4 @@
-"""Which picture the boxes were drawn on: the upright photo or the stored one, at this size or another.
+"""Decides which picture the boxes were drawn on: the upright photo or the stored one, at its size now or another.
 
 N is the number of images. Sizes are (N, 2) widths and heights.
 """
@@ -11,7 +11,7 @@ from .labels import Findings
 
 
 class Frames(NamedTuple):
-    sizes: np.ndarray
+    sizes: np.ndarray  # of the pictures as they are read
     ignore_exif: np.ndarray  # (N,)
     scales: np.ndarray  # (N, 2) from the labels' coordinates to `sizes`
 
@@ -21,11 +21,12 @@ def choose_frames(
 ) -> Frames:
     """`headers` is (N, 3) width, height, orientation; `reach` is the largest x and y of each image's boxes.
 
-    Where one image's labels fit both readings, the other images of the data set decide, if they agree.
+    `stated` holds the sizes in the label files. Where one image's labels fit both readings, the other images of the
+    data set decide, if they agree.
     """
 
     def fits(sizes: np.ndarray) -> np.ndarray:
-        return (reach <= sizes * 1.05 + 1).all(1)  # boxes do run a little past the edge
+        return (reach <= sizes * 1.05 + 1).all(1)  # real boxes often run a little past the edge
 
     def report(where: np.ndarray, kind: str) -> None:
         for index in np.flatnonzero(where):
@@ -35,7 +36,8 @@ def choose_frames(
     upright = np.where(orientation[:, None] >= 5, stored[:, ::-1], stored)
     has_size = stated[:, 0] > 0
 
-    # The boxes are better evidence than the stated size, which some tools take from the other frame.
+    # The boxes are better evidence than the stated size, which some tools take from the stored pixels although
+    # they show the photo upright. Evidence is 1 for the stored picture, -1 for the upright one, and 0 for neither.
     shape = np.sign(stated[:, 0] - stated[:, 1]) * np.sign(stored[:, 0] - stored[:, 1]) * (orientation >= 5)
     evidence = np.where(fits(stored) != fits(upright), np.where(fits(stored), 1, -1), shape)
     evidence = np.where(has_size & (np.sort(stated) != np.sort(stored)).any(1), shape, evidence)

@@ -12,6 +12,7 @@ from ..errors import InputError
 from .records import UserId
 
 MAX_BOXES_PER_IMAGE = 100_000
+MAX_CLASSES = 100_000
 MAX_LABEL_BYTES = 64 * 2**20  # a file that labels one image
 NO_AREA = "points, lines and skeletons left out, which enclose no area"
 SHARED_NAME = "classes that share a name, read as one"

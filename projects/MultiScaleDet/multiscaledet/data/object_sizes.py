@@ -5,13 +5,13 @@ import numpy as np
 from .preprocessing import fitted_shape, tile_shape
 from .records import Records
 
-TINY, VISIBLE = 12, 16  # pixels at the model's input: an object's side that calls for tiles, and the one to aim at
-_FEW_BOXES = 20  # a class with fewer counts for less
+TINY, VISIBLE = 12, 16  # object sides in input pixels: under TINY, tiles are advised that enlarge it to VISIBLE
+_FEW_BOXES = 20  # a class with fewer boxes gets less weight
 MOST_ENLARGEMENT = 2  # more would add time but no detail
 
 
 def object_sides(records: Records) -> np.ndarray:
-    """The root of each box's area."""
+    """The square root of each box's area."""
     return (records.boxes[:, 2:] - records.boxes[:, :2]).prod(1) ** 0.5
 
 
@@ -31,12 +31,12 @@ def small_side(records: Records, sides: np.ndarray) -> float:
 
 
 def longer_side(records: Records) -> float:
-    """Of the median image."""
+    """The median of the images' longer sides."""
     return float(np.median(np.maximum(records.heights, records.widths)))
 
 
 def advised_tile(records: Records, size: list[int]) -> int:
-    """0, unless the small objects are tiny at `size` and a tile would show them larger."""
+    """The side of a tile that makes the small objects visible at `size`, or 0 if tiles would not help."""
     if small_side(records, sides_at(records, size)) >= TINY:
         return 0
     tile = int(max(size) * max(small_side(records, object_sides(records)) / VISIBLE, 1 / MOST_ENLARGEMENT)) // 32 * 32

@@ -8,7 +8,7 @@ from posixpath import basename, dirname, splitext
 from .folder import Folder
 from .labels import NO_TEST_LABELS, Findings, read_lines
 from .paths import fold, tails, without_image_suffix
-from .split_names import SplitNames, plainest_lists, split_of
+from .split_names import SPLIT_WORDS, SplitNames, plainest_lists, split_of
 
 _IMAGE_SET = re.compile(r"(?P<base>(?:.*/)?)imagesets/(?P<task>main/|segmentation/)?(?P<name>[^/]+)\.txt")
 
@@ -102,7 +102,8 @@ def _read_lists(
     members: dict[str, list[str]] = {}
     for name, path in lists.items():
         found, missing = [], []
-        with (findings if strict else Findings()).reading(path):
+        failure = findings if strict else Findings()
+        with failure.reading(path):
             for line in filter(None, read_lines(folder.absolute(path))):
                 matches = _match(line, names, split_of(name))
                 if len(matches) > 1:
@@ -113,6 +114,8 @@ def _read_lists(
         if found:
             members[name] = found
         if not found and not strict:
+            if name in SPLIT_WORDS:
+                findings.mend(path, f"lists not used: {next(iter(failure.refused), f'they name no {kind} file')}")
             continue
         if missing and not found and split_of(name) == "test":  # VOC2012's test labels are not public
             findings.mend(path, NO_TEST_LABELS)

@@ -70,7 +70,7 @@ def _remark(folder: Folder, suffix: str, paths: list[str], has_class_list: bool)
     kinds = [(pattern, what) for ending, pattern, what in _KINDS if ending == suffix]
     for path in paths[:_FILES_LOOKED_AT] if kinds else []:
         head = read_head(folder.absolute(path))
-        what = next((what for pattern, what in kinds if re.search(pattern, head, re.MULTILINE)), None)
+        what = next((what for pattern, what in kinds if re.search(pattern, head, re.MULTILINE)), "")
         if what == "YOLO label files" and not has_class_list:
             return (
                 f". {path} is a YOLO label file, but there is no class list: add classes.txt with one name a line, "

@@ -83,6 +83,7 @@ class CvatReader:
     def _read_file(self, path: str) -> Iterator[LabelledImage]:
         tasks = {"": Task()}
         tracks: dict[Task, dict[int, list[Shape]]] = defaultdict(lambda: defaultdict(list))
+        drawn: set[tuple[Task, int]] = set()  # the frames for which the file itself has a shape
         has_images = False
         for element in _top_elements(self.folder.absolute(path)):
             task = tasks.get(element.get("task_id", "")) or next(iter(tasks.values()))
@@ -103,13 +104,22 @@ class CvatReader:
                         shape = self._read_shape(child, element, path)
                         # A group of tracks holds several objects more often than the parts of one.
                         tracks[task][frame] += [shape._replace(group=None)] if shape else []
+                        if shape and child.get("frame"):
+                            drawn.add((task, frame))
         if has_images and tracks:
             raise ValueError('it has both <image> and <track> elements; export it again as "CVAT for images"')
         if not has_images:
-            frames = list(find_frames(self.folder, path, list(tasks.values()), tracks, self.findings))
-            if frames and self.require_images and not any(image for *_, image in frames):
-                raise ValueError(_NO_FRAMES)
-            for task, frame, image in frames:
+            yield from self._frames(path, list(tasks.values()), tracks, drawn)
+
+    def _frames(
+        self, path: str, tasks: list[Task], tracks: dict[Task, dict[int, list[Shape]]], drawn: set[tuple[Task, int]]
+    ) -> Iterator[LabelledImage]:
+        frames = list(find_frames(self.folder, path, tasks, tracks, self.findings))
+        any_found = any(image for *_, image in frames)
+        if frames and self.require_images and not any_found:
+            raise ValueError(_NO_FRAMES)
+        for task, frame, image in frames:
+            if image or not any_found or (task, frame) in drawn:  # any other was deleted in CVAT
                 name = basename(image) if image else f"frame_{frame:06d}"
                 yield self._image(path, name, task.subset, task.size, tracks[task].get(frame, []), image)
 

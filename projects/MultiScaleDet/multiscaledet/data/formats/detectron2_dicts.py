@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...files import make_folder, replacing
 from ..cache import cache_file
 from ..images import needs_mapping, read_header, read_image
-from ..labels import Box, Findings, LabelledImage, read_flags, to_number, to_size
+from ..labels import MAX_CLASSES, Box, Findings, LabelledImage, read_flags, to_number, to_size
 from ..masks import describe_patch, describe_segmentation
 from ..records import Record, Records
 from .coco import user_id
@@ -35,7 +35,7 @@ def read_dicts(
             size = to_size(record.get("width"), record.get("height"))
             if found and not size[0] and any(is_relative_mode(one.get("bbox_mode")) for one in annotations):
                 header = read_header(path, verify=False)
-                size = (header.width, header.height)[:: -1 if header.orientation >= 5 else 1]
+                size = (header.height, header.width) if header.orientation >= 5 else (header.width, header.height)
             boxes = [_read_box(annotation, class_names, size) for annotation in annotations]
             masks = [_describe(annotation.get("segmentation")) for annotation in annotations] if with_masks else []
             image_id = user_id(_plain(record.get("image_id", position)))  # as in Detectron2's COCO export
@@ -44,7 +44,7 @@ def read_dicts(
 
 def class_index(annotation: Mapping[str, Any]) -> int:
     index = to_number(_plain(annotation.get("category_id")), "category_id")
-    if index < 0 or not index.is_integer():
+    if not (0 <= index < MAX_CLASSES and index.is_integer()):
         raise ValueError(f"category_id {index:g} is not the index of a class")
     return int(index)
 

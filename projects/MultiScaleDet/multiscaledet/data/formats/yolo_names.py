@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import yaml
 
 from ..folder import Folder
-from ..labels import SHARED_NAME, Findings, read_label_bytes, read_lines, to_number
+from ..labels import MAX_CLASSES, SHARED_NAME, Findings, read_label_bytes, read_lines, to_number
 from ..paths import fold, tails
 from ..split_names import SPLIT_WORDS
 
-MAX_CLASSES = 100_000
 _NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", ".names", ".labels")
 _STOCK_LISTS = ("coco.names", "voc.names", "openimages.names", "9k.names", "9k.labels", "coco_classes.txt")
 _STOCK_HOME = "/home/pjreddie/"  # where the .data files that come with darknet point
@@ -149,13 +148,17 @@ def _choose_data_file(folder: Folder, findings: Findings, chosen: str | None) ->
     found = {}
     for path in [chosen] if chosen else folder.ending_in(".data"):
         if Path(folder.absolute(path)).stat().st_size <= _MAX_DATA_BYTES:
-            text = read_label_bytes(folder.absolute(path)).decode("utf-8-sig", errors="replace")
-            pairs = re.findall(r"^[ \t]*(\w+)[ \t]*=[ \t]*(\S.*?)\s*$", text, re.MULTILINE)
-            settings = {key.lower(): value.replace("\\", "/") for key, value in pairs}
+            lines = read_label_bytes(folder.absolute(path)).decode("utf-8-sig", errors="replace").splitlines()
+            pairs = (line.partition("=") for line in lines)
+            settings = {
+                key.strip().lower(): value.strip().replace("\\", "/") for key, _, value in pairs if value.strip()
+            }
             train, names = settings.get("train", ""), settings.get("names", "")
             has_train = not train.startswith(_STOCK_HOME) and _locate_list(folder, path, train)
             if chosen or has_train or (not _is_stock(names) and _locate_list(folder, path, names)):
                 found[path] = settings
+            elif not _is_stock(names) and not train.startswith(_STOCK_HOME):
+                findings.mend(path, ".data files passed over, whose lists are not found")
     if not found:
         return "", {}
     first, *others = sorted(found, key=lambda path: (_is_stock(found[path].get("names", "")), _precedence(path)))
@@ -205,4 +208,4 @@ def _stated_names(settings: dict[str, Any]) -> list[str | None]:
         names = [known.get(index) for index in range(count)]
     if not isinstance(names, list) or not all(isinstance(name, str | None) for name in names):
         raise ValueError("names is not a list of class names, or the path of a file that lists them")
-    return [name and name.strip() for name in names]
+    return [(name or "").strip() or None for name in names]

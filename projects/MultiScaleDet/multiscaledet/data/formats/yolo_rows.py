@@ -20,8 +20,9 @@ _BAD_ROW = "a row is a class and x, y, width, height, or a class and a polygon"
 
 
 class Layout(NamedTuple):
-    used: int  # how many leading numbers are the shape: 4 for a box, more for a polygon
+    used: int  # how many numbers are the shape: 4 for a box, more for a polygon
     guess: str = ""  # what to tell the user, if the layout is not certain
+    start: int = 0  # how many numbers come before the shape
 
 
 def split_row(line: str) -> tuple[str, list[float]]:
@@ -43,16 +44,16 @@ class RowReader:
         self._files = label_files
         self._is_pose = settings.get("task") == "pose" or any(key in settings for key in ("kpt_shape", "flip_idx"))
         self._is_outline = settings.get("task") in ("segment", "obb")
-        self._layouts = {4: Layout(4), 5: _box_with(5, "a confidence or a track id")}
+        self._layouts = {4: Layout(4)}
 
     def read(self, values: list[float]) -> tuple[Corners, list[float], str]:
         """The box, the polygon or [], and the layout's guess. Raises ValueError."""
         if len(values) not in self._layouts:
             self._layouts[len(values)] = self._decide(values)
-        used, guess = self._layouts[len(values)]
-        if len(values) == 5 and not (values[4].is_integer() or 0 < values[4] < 1):
+        used, guess, start = self._layouts[len(values)]
+        if len(values) == 5 and not (start or values[4].is_integer() or 0 < values[4] < 1):
             raise ValueError(f"{values[4]:g} is no confidence or track id; write a turned box as its four corners")
-        shape = values[:used]
+        shape = values[start : start + used]
         if max(shape) > 1.5 or min(shape) < -1:
             raise ValueError("coordinates must be fractions of the image's size, from 0 to 1, not pixels")
         if used > 4:
@@ -62,13 +63,18 @@ class RowReader:
 
     @cached_property
     def _sample(self) -> dict[int, list[list[float]]]:
-        """Rows of more than five numbers, by their length."""
-        rows = defaultdict(list)
+        """Rows of more than four numbers, by their length."""
+        rows: dict[int, list[list[float]]] = defaultdict(list)
         for path in self._files[:: len(self._files) // _SAMPLED_FILES + 1]:
             for _, values in read_rows(path):
-                if len(values) > 5 and len(rows[len(values)]) < _SAMPLED_ROWS:
+                if len(values) > 4 and len(rows[len(values)]) < _SAMPLED_ROWS:
                     rows[len(values)].append(values)
         return dict(rows)
+
+    @property
+    def _long_rows(self) -> dict[int, int]:
+        """How many sampled rows there are of each length that a polygon can have."""
+        return {length: len(rows) for length, rows in self._sample.items() if length > 5}
 
     def _decide(self, values: list[float]) -> Layout:
         length = len(values)
@@ -77,7 +83,11 @@ class RowReader:
         if self._is_pose:
             return Layout(4)
         rows = np.array(self._sample.get(length) or [values])
-        if self._is_outline or len(self._sample) > 2:  # only polygons come in many lengths
+        if length == 5:
+            if not _are_boxes(rows) and _are_boxes(rows[:, 1:]) and len(rows) >= 5:
+                return Layout(4, "rows of 5 numbers read as a confidence or a track id, and then a box", start=1)
+            return _box_with(5, "a confidence or a track id")
+        if self._is_outline or len(self._long_rows) > 2:  # only polygons come in many lengths
             return self._polygon(rows, certain=True)
         if length >= 8 and _are_parallelograms(rows[:, :8]) and length <= 10 and not _has_visibility(rows):
             return Layout(
@@ -89,12 +99,12 @@ class RowReader:
             whole = (rows == rows.round()).all(0)[4:7]
             if (whole & ((rows[:, 4:7].max(0) > 1) | (length == 6))).any():
                 return _box_with(length, "extra columns, such as a confidence and a track id")
-        return self._polygon(rows, certain=len(self._sample) > 1)
+        return self._polygon(rows, certain=len(self._long_rows) > 1)
 
     def _polygon(self, rows: np.ndarray, *, certain: bool) -> Layout:
         length = rows.shape[1]
-        odd = sum(len(part) for size, part in self._sample.items() if size % 2)
-        if length % 2 and odd < _MOST * sum(map(len, self._sample.values())):
+        odd = sum(count for size, count in self._long_rows.items() if size % 2)
+        if length % 2 and odd < _MOST * sum(self._long_rows.values()):
             raise ValueError(_BAD_ROW)  # a polygon that was cut short
         has_id = length >= 8 and (rows[:, -1] == rows[:, -1].round()).all() and rows[:, -1].max() > 1
         if length % 2 or (has_id and rows[:, :-1].max() <= 1.5):

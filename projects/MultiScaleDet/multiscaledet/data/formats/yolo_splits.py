@@ -37,8 +37,7 @@ class SplitFinder:
         stated = self._stated_entries()
         self.base = self._find_base([entry for entries in stated.values() for entry in entries])
         if stated.get("val") and stated["val"] == stated.get("train"):
-            del stated["val"]
-            self.findings.mend(self.source, "val is the same as train, so it is no split")
+            del stated["val"]  # Ultralytics insists on a val entry, so people repeat train
         splits = {split: self._stated_split(split, entries) for split, entries in stated.items()} or self._from_lists()
         return splits if any(splits.values()) else self._from_folders()
 
@@ -82,7 +81,10 @@ class SplitFinder:
     def _stated_split(self, split: str, entries: list[str]) -> list[str]:
         places = list(map(self._locate, entries))
         if all(places):
-            return [image for place in places if place for image in self._images_at(place)]
+            images = [image for place in places if place for image in self._images_at(place)]
+            if not images:
+                self.findings.mend(self.source, f"{split} split left out, which has no images")
+            return images
         base = "" if self.base == self.home else f"{self.base}/"
         named = [path for path in self.folder.images if split_of(dirname(path)) == split]
         named = [path for path in map(self.folder.absolute, named) if path.startswith(base)]
@@ -125,13 +127,14 @@ class SplitFinder:
         return False
 
     def _from_folders(self) -> Splits:
-        """Images outside the splits' folders, such as a run's plots, count only if their folder has labels."""
+        """Images outside the splits' folders, and plots in runs/train, count only if their folder has labels."""
         folder = self.folder if self.base == self.home else Folder(self.base)
-        loose = [path for path in folder.images if not split_of(dirname(path))]
+        in_splits = {path: None for path in folder.images if split_of(dirname(path)) and "/runs/" not in f"/{path}"}
+        loose = [path for path in folder.images if path not in in_splits]
         labelled = {dirname(path) for path in loose if self.find_labels(folder.absolute(path))}
         splits: Splits = {}
-        for path in [path for path in folder.images if split_of(dirname(path))] + loose:
-            if split_of(dirname(path)) or dirname(path) in labelled:
+        for path in [*in_splits, *loose]:
+            if path in in_splits or dirname(path) in labelled:
                 splits.setdefault(self.splits.of(dirname(path)), []).append(folder.absolute(path))
             else:
                 self.findings.mend(path, "images left out whose folder has no labels")
