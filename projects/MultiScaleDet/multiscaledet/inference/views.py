@@ -56,8 +56,6 @@ class Views:
 
     def detect(self, model: BaseDetector | ExportedModel, images: Sequence[np.ndarray]) -> list[Instances]:
         detect = model if isinstance(model, ExportedModel) else partial(self._merge, model)
-        if hasattr(model, "session"):  # until export/onnx_file.py has moved to ExportedModel
-            return list(map(model, images))
         shapes = [tile_shape(image.shape[0], image.shape[1], self.sizes[0], self.tile) for image in images]
         whole = iter(detect([image for image, shape in zip(images, shapes, strict=True) if shape == image.shape[:2]]))
         return [
