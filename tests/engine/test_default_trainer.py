@@ -72,7 +72,7 @@ def test_stock_hooks(length, registered, tmp_path):
     class TimeIsUp(HookBase):
         def before_step(self):
             assert self.trainer.model.training
-            self.trainer._clock_zero -= 600 * (self.trainer.iter == 5)
+            self.trainer.clock_zero -= 600 * (self.trainer.iter == 5)
 
     writers = [JSONWriter(str(tmp_path / "own.json")), CommonMetricPrinter(trainer.max_iter)]
     trainer.register_hooks(
@@ -223,3 +223,30 @@ def test_live_augmentation_objects_are_used_and_stored_by_name(scenes, tmp_path)
     trainer.train()
     [name] = Checkpoint.load(trainer.folder.final).training["settings"]["augmentation"]["transforms"]
     assert name.endswith(".RandomBrightness")
+
+
+def test_a_subclasss_loader_does_not_train_on_held_out_images(registered, tmp_path):
+    class Own(Trainer):
+        @classmethod
+        def build_train_loader(cls, cfg):
+            return build_detection_train_loader(
+                DatasetCatalog.get("toy_train"), mapper=mapper(True), total_batch_size=2
+            )
+
+    trainer = Own(config(tmp_path, "data.train_dataset=toy_train", "train.max_iter=9"))
+    trainer.feed.open(0)
+    files = {item["file_name"] for step in range(10) for item in trainer.feed.batch(step).inputs}
+    assert files == set(trainer.dataset.splits["train"].file_names) and len(files) < 10
+
+
+def test_a_hooks_odd_state_does_not_spoil_the_checkpoint(scenes, tmp_path, caplog):
+    class Odd(HookBase):
+        def state_dict(self):
+            return {"folder": tmp_path}
+
+    trainer = Trainer(config(tmp_path, f"data.root={scenes}"))
+    trainer.register_hooks([Odd()])
+    trainer.checkpointer.save("mine", note="kept")
+    state = Checkpoint.load(tmp_path / "mine.pth").training
+    assert (list(state["hooks"]), state["extra"]) == (["Validation"], {"note": "kept"})
+    assert "Odd holds more than tensors" in caplog.text

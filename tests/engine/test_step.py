@@ -3,6 +3,7 @@
 import pytest
 import torch
 from detectron2.engine import HookBase
+from detectron2.utils.events import EventStorage
 
 from multiscaledet import InputError, hardware
 from multiscaledet.config import read_settings
@@ -81,6 +82,16 @@ def trainer_of(scenes, folder, *overrides, kind="mfsmnet"):
     trainer = Trainer(tiny_config(kind, *settings, *overrides))
     trainer.resume_or_load(resume=True)
     return trainer
+
+
+@pytest.mark.parametrize("kind", TINY)
+def test_a_whole_step_waits_once(kind, scenes, tmp_path):
+    trainer = trainer_of(scenes, tmp_path, "train.device=meta", kind=kind)
+    with EventStorage(), second_device() as calls:
+        for _ in range(2):  # custom.py's first step encodes a batch, and its second takes kept maps
+            trainer.run_step()
+    trainer.folder.release()
+    assert calls.waits == ["a copy to the host"] * 2
 
 
 @pytest.mark.parametrize("name", ["sgd", "adamw", "muon"])

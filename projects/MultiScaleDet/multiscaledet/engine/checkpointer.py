@@ -1,11 +1,13 @@
 """Saving a trainer's state as a `Checkpoint` and restoring it, behind the interface of Detectron2's checkpointer."""
 
+import io
 import logging
 import warnings
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
 from detectron2.engine import TrainerBase
 from detectron2.utils import comm
 from fvcore.common.checkpoint import Checkpointer
@@ -77,12 +79,12 @@ class RunCheckpointer(Checkpointer):
             "weights": trainer.model.state_dict(),  # stored once where they are also the weights to detect with
             "optimizer": optimizer_state(trainer.optimizer, trainer.model),
             "scaler": trainer.loss_scale.state_dict() if trainer.loss_scale else {},
-            "hooks": TrainerBase.state_dict(trainer).get("hooks", {}),
+            "hooks": _loadable(TrainerBase.state_dict(trainer).get("hooks", {})),
             "seconds": trainer.seconds,
             "damaged": sorted(trainer.damaged),
             "images_per_pass": trainer.images_per_pass,
             "requested": sorted(self.requested),
-            "extra": {name: each.state_dict() for name, each in self.checkpointables.items()} | extra,
+            "extra": _loadable({name: each.state_dict() for name, each in self.checkpointables.items()} | extra),
         }
 
     def restore(self, checkpoint: Checkpoint, path: Path) -> None:
@@ -144,3 +146,16 @@ class RunCheckpointer(Checkpointer):
         folder = self.trainer.folder
         files = [path for path in (*folder.periodic(), folder.final) if path.exists()]
         return str(self._last_saved or max(files, key=lambda path: path.stat().st_mtime_ns, default=""))
+
+
+def _loadable(states: dict[str, Any]) -> dict[str, Any]:
+    """The states that hold only tensors and plain data. Any other would make the whole checkpoint unreadable."""
+    kept = {}
+    for name, state in states.items():
+        try:
+            torch.save(state, file := io.BytesIO())
+            torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True)
+            kept[name] = state
+        except Exception:  # pickling raises nearly any kind
+            logger.warning("The state of %s holds more than tensors and plain data, so it is not saved.", name)
+    return kept

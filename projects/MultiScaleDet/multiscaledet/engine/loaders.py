@@ -14,6 +14,7 @@ import torch
 
 from ..data.loader import Batch, TrainingBatches, load_batches
 from ..data.preprocessing import fitted_shape, resize, to_tensor
+from ..data.records import Dataset
 from ..errors import InputError
 from ..inference.evaluate import EvaluationBatches, Input
 from ..inference.views import Views
@@ -21,6 +22,8 @@ from ..progress import progress_bar
 from .step import step_seed
 
 logger = logging.getLogger(__name__)
+
+_MOST_WASTED_BATCHES = 200  # in a row
 
 
 @dataclass
@@ -124,11 +127,14 @@ class StepFeed(Feed):
 class IteratedFeed(Feed):
     """Any iterable of batches, such as Detectron2's loader. A resumed run reads up to its step again.
 
-    The global random generators are seeded for each batch, so a loader that draws from them repeats itself.
+    The global random generators are seeded for each batch, so a loader that draws from them repeats itself. The
+    loader does not know which images were held out from its data, so they are taken out of its batches.
     """
 
-    def __init__(self, loader: Iterable[list[Input]], seed: int) -> None:
+    def __init__(self, loader: Iterable[list[Input]], seed: int, dataset: Dataset) -> None:
         self.loader, self.seed, self._as_rgb = loader, seed, as_rgb(loader)
+        val, train = ({*map(os.path.realpath, dataset.splits[split].file_names)} for split in ("val", "train"))
+        self._held_out, self._has_warned = val - train, False
 
     def open(self, first_step: int) -> None:
         self._batches, self._step = self._epochs(), -1
@@ -139,11 +145,22 @@ class IteratedFeed(Feed):
 
     def _epochs(self) -> Generator[list[Input], None, None]:
         while True:
-            inputs = None
+            is_empty, wasted = True, 0
             for inputs in self.loader:
-                yield inputs
-            if inputs is None:
+                if kept := self._without_held_out(inputs):
+                    is_empty, wasted = False, 0
+                    yield kept
+                elif (wasted := wasted + 1) > _MOST_WASTED_BATCHES:
+                    raise InputError("build_train_loader's result gives only images of the val split")
+            if is_empty:
                 raise InputError("build_train_loader's result has no more batches; it must be endless or start again")
+
+    def _without_held_out(self, inputs: list[Input]) -> list[Input]:
+        kept = [item for item in inputs if os.path.realpath(item.get("file_name", "")) not in self._held_out]
+        if len(kept) < len(inputs) and not self._has_warned:
+            logger.warning("The training loader also gives images of the val split. They are left out of its batches.")
+            self._has_warned = True
+        return kept
 
     def batch(self, step: int) -> Batch:
         if step != self._step:

@@ -59,11 +59,12 @@ class Run:
         return {"model": self.config["model"], "test": self.config["test"], **groups}
 
 
-def new_run(cfg: DictConfig, initial: InitialWeights) -> Run:
+def new_run(cfg: DictConfig, initial: InitialWeights, *, training: bool = True) -> Run:
     """A run that starts from the initial weights."""
     start = initial.checkpoint
-    data = prepare_data(read_settings(cfg), Ancestor(start, initial.path, False) if start and initial.path else None)
-    if "plan" in cfg:
+    ancestor = Ancestor(start, initial.path, same_run=False) if start and initial.path else None
+    data = prepare_data(read_settings(cfg), ancestor, training=training)
+    if "plan" in cfg and "train" in data.dataset.splits:
         plan = on_main_process(lambda: build_recipe(cfg).plan(cfg, data.dataset.splits["train"], initial))
         cfg = with_values(cfg, {f"plan.{key}": value for key, value in plan.items()})
     cfg = with_values(cfg, {"model.num_classes": len(data.dataset.class_names), **room_for_objects(cfg, data.dataset)})
@@ -135,6 +136,6 @@ def run_of(cfg: DictConfig, *, training: bool = True) -> Run:
         if not training and initial.path and (checkpoint := initial.checkpoint):
             run = stored_run(cfg, Ancestor(checkpoint, initial.path, same_run=True), training=False)
         else:
-            run = new_run(cfg, initial)
+            run = new_run(cfg, initial, training=training)
     publish(run)
     return run

@@ -45,7 +45,8 @@ class RunFolder:
     def require_free(self) -> None:
         if self.holds_run():
             raise InputError(
-                f"{self.path} already holds a run: continue it with --resume, or set another train.output_dir"
+                f"{self.path} already holds a run: continue it with --resume (in Python, resume=True), "
+                "or set another train.output_dir"
             )
 
     def claim(self, resume: bool) -> None:

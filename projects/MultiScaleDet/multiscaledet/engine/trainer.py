@@ -13,7 +13,7 @@ import yaml
 from detectron2.engine import HookBase, TrainerBase
 from detectron2.evaluation import DatasetEvaluators
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter, get_event_storage
+from detectron2.utils.events import EventStorage, EventWriter, JSONWriter, TensorboardXWriter
 from omegaconf import DictConfig
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
@@ -21,7 +21,6 @@ from torch.optim import Optimizer
 
 from .. import hardware
 from ..config import read_settings
-from ..data.loader import Batch
 from ..errors import InputError
 from ..evaluation.evaluator import DetectionEvaluator
 from ..inference.detector import Detector
@@ -34,24 +33,19 @@ from .builders import Builders
 from .checkpointer import RunCheckpointer
 from .hooks import Checkpoints, Progress, ReleaseMemory, Signals
 from .launch import on_main_process
-from .loaders import Feed, IteratedFeed, StepFeed, TrainLoader, files_of, seeded_globally
-from .optimization import AveragedWeights, Schedule
+from .loaders import Feed, IteratedFeed, StepFeed, TrainLoader, seeded_globally
+from .optimization import AveragedWeights
 from .recipe import build_recipe
 from .run import folder_checkpoint, new_run, publish, stored_run, withdraw
 from .run_folder import RunFolder
 from .scoring import advising_on_scoring_memory, evaluating, numbers_in, process_loader, write_results
 from .step import (
-    Gradients,
     LossScale,
-    StepReport,
     advising_on_memory,
-    apply_gradients,
-    compute_gradients,
-    first_not_finite,
     is_out_of_memory,
     seed_torch,
-    step_seed,
 )
+from .stepping import take_step
 from .validation import Validation
 
 logger = logging.getLogger(__name__)
@@ -86,9 +80,12 @@ class Trainer(Builders):
         self.hub_revision = settings.hub_revision
         self._log, self._is_claimed, self._has_begun = RunLog(), False, False
         with self._working():
-            stored = folder_checkpoint(self.folder)
-            self._initial = None if stored else InitialWeights.read(settings.init_checkpoint)
-            self.run = new_run(cfg, self._initial) if self._initial else stored_run(cfg, stored)  # type: ignore[arg-type]
+            self._initial: InitialWeights | None = None
+            if stored := folder_checkpoint(self.folder):
+                self.run = stored_run(cfg, stored)
+            else:
+                self._initial = InitialWeights.read(settings.init_checkpoint)
+                self.run = new_run(cfg, self._initial)
             self.cfg, self.dataset = self.run.cfg, self.run.data.dataset
             publish(self.run, cfg)
             self._build()
@@ -129,7 +126,7 @@ class Trainer(Builders):
             return build_recipe(self.cfg).feed(StepFeed(self._loader, self._progress_at), self.model, settings.repeats)
         if settings.repeats > 1:
             logger.warning("train.repeats needs the trainer's own loader, so every step takes a new batch.")
-        return IteratedFeed(self._loader, settings.seed)
+        return IteratedFeed(self._loader, settings.seed, self.dataset)
 
     # DefaultTrainer forwards these to an inner trainer, which this class does without.
     @property
@@ -166,7 +163,7 @@ class Trainer(Builders):
 
     def read_clock(self) -> float:
         """The seconds of training so far, by the main process's clock."""
-        return comm.all_gather(time.monotonic() - self._clock_zero)[0]
+        return comm.all_gather(time.monotonic() - self.clock_zero)[0]
 
     def settings(self) -> dict[str, Any]:
         """The content of settings.yaml."""
@@ -270,7 +267,7 @@ class Trainer(Builders):
 
     def _begin_steps(self) -> None:
         self.feed.open(self.steps)
-        self.iter, self._clock_zero, self._has_begun = self.steps, time.monotonic() - self.seconds, True
+        self.iter, self.clock_zero, self._has_begun = self.steps, time.monotonic() - self.seconds, True
 
     def after_train(self) -> None:
         # The writers close last, so that they get what an EvalHook adds.
@@ -332,70 +329,7 @@ class Trainer(Builders):
     def run_step(self) -> None:
         if not self._has_begun:  # a program may take the steps itself, within an EventStorage
             self._begin_steps()
-        started = time.monotonic()
-        if isinstance(self.scheduler, Schedule):
-            self.scheduler.apply(self.steps, self.progress)
-        scale = self.loss_scale.value if self.loss_scale else 1.0
-        batch, gradients, data_seconds = self._gradients_within_memory(scale)
-        for hook in self._hooks:
-            if hasattr(hook, "after_backward"):  # Detectron2 0.6 has no such call
-                hook.after_backward()
-        *values, norm = gradients.values.tolist()  # the step's one wait for the device
-        losses, seconds = dict(zip(gradients.names, values, strict=True)), time.monotonic() - self._clock_zero
-        report = StepReport(losses, files_of(batch.inputs), batch.damaged, self.signals.received, seconds).shared()
-        self.losses, self.stop_signal, self.seconds = report.losses, report.signal, report.seconds
-        for file in sorted(report.damaged.keys() - self.damaged):
-            logger.warning("Skipping a damaged image: %s", report.damaged[file])
-            self.damaged.add(file)
-
-        rate = self.optimizer.param_groups[0]["lr"]
-        if not (cause := first_not_finite(self.losses | {"the gradient": norm})):
-            apply_gradients(self.optimizer, norm / scale, self.run.settings.optimizer.max_grad_norm, scale)
-            if self.loss_scale:
-                self.loss_scale.succeeded()
-        elif first_not_finite(self.losses) or not (self.loss_scale and self.loss_scale.overflowed()):
-            raise self.diverged(f"at step {self.steps + 1}: {cause}, on {', '.join(report.files)}")
-        if self.averaged:
-            self.averaged.update(self.steps)
-        if not isinstance(self.scheduler, Schedule):
-            self.scheduler.step()
-        self.steps += 1
-        times = {"time": time.monotonic() - started, "data_time": data_seconds}
-        get_event_storage().put_scalars(**{**self.losses, "total_loss": sum(self.losses.values())}, **times)
-        get_event_storage().put_scalar("lr", rate, smoothing_hint=False)
-
-    def _gradients_within_memory(self, scale: float) -> tuple[Batch, Gradients, float]:
-        """Also gives the seconds that the batch took to come. If memory runs out, it tries again with less."""
-        while True:
-            try:
-                started = time.monotonic()
-                with self.autocast():  # a feed may run frozen layers
-                    batch = self.feed.batch(self.steps)
-                seconds = time.monotonic() - started
-                seed_torch(step_seed(self.run.settings.train.seed, self.steps), self.device)
-                work = (self.network, self.optimizer, batch.inputs, self.images_per_pass, self.autocast, scale)
-                return batch, compute_gradients(*work), seconds
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-            self._use_less_memory()  # outside the handler, whose traceback holds the pass's tensors
-
-    def _use_less_memory(self) -> None:
-        self.optimizer.zero_grad()
-        count, is_alone = self.images_per_pass, comm.get_world_size() == 1  # other processes wait in mid-step
-        if is_alone and self.feed.free_memory():
-            return
-        if count == 1 or not is_alone:
-            advice = (
-                "lower data.size or choose a smaller trunk="
-                if count == 1
-                else f"set train.images_per_pass={count // 2}"
-            )
-            raise InputError(
-                f"the device ran out of memory at step {self.steps + 1}, with train.images_per_pass={count}: {advice}"
-            )
-        self.images_per_pass = count // 2
-        logger.warning("The device ran out of memory, so the run goes on with train.images_per_pass=%d.", count // 2)
+        take_step(self)
 
     def diverged(self, cause: str) -> InputError:
         """The error to raise. A checkpoint of these very weights is set aside, so that resuming skips it."""
