@@ -97,7 +97,8 @@ def test_each_url_is_fetched_once_into_a_file_of_its_own(site):
 
 
 @pytest.mark.parametrize(("name", "cause"), [("gone.pth", "404"), ("cut.pth", "closed early"), ("page.pth", "damaged")])
-def test_a_failed_download_leaves_nothing_in_the_cache(site, name, cause):
+def test_a_failed_download_leaves_nothing_in_the_cache(site, name, cause, monkeypatch):
+    monkeypatch.setattr("multiscaledet.data.download._PAUSE_SECONDS", 0)
     folder, url = site
     (folder / "cut.pth").write_bytes(saved(WEIGHTS))
     (folder / "page.pth").write_text("<html>Please sign in</html>")

@@ -40,8 +40,12 @@ class RunLog:
             for handler in [self._waiting] if _logger.hasHandlers() else [self._waiting, logging.StreamHandler()]:
                 _logger.addHandler(handler)
                 cleanup.callback(_logger.removeHandler, handler)
-            cleanup.callback(lambda: self._waiting.target and self._waiting.target.close())  # a message reopens it
+            cleanup.callback(self._close_file)
             yield
+
+    def _close_file(self) -> None:
+        if self._waiting.target:
+            self._waiting.target.close()  # the next message opens it again
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import logging
 import warnings
 import weakref
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from detectron2.engine import TrainerBase
@@ -34,7 +34,7 @@ class RunCheckpointer(Checkpointer):
 
     def __init__(self, trainer: "Trainer") -> None:
         super().__init__(trainer.model, str(trainer.folder.path), save_to_disk=comm.is_main_process())
-        self.trainer: Trainer = weakref.proxy(trainer)
+        self.trainer = cast("Trainer", weakref.proxy(trainer))
         self.requested: set[str] = set()  # the files that hooks or the user saved; the trainer never deletes those
         self._last_saved: Path | None = None
 

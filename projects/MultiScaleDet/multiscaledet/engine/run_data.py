@@ -105,10 +105,11 @@ def prepare_data(settings: Settings, ancestor: Ancestor | None = None, *, traini
 
     def split() -> tuple[Dataset, SeenImages]:
         protocol, seen = data.protocol or None, None
-        if ancestor and ancestor.checkpoint.trained_images is None:
-            seen = format_1_seen(whole, protocol, ancestor.path, same_run=ancestor.same_run)
+        if ancestor and (state := ancestor.checkpoint.trained_images) is not None:
+            seen = SeenImages.from_state(state)
         elif ancestor:
-            seen = SeenImages.from_state(ancestor.checkpoint.trained_images)
+            names = ancestor.checkpoint.class_names
+            seen = format_1_seen(whole, protocol, ancestor.path, same_run=ancestor.same_run, class_names=names)
         if not training:
             return scoring_splits(whole, protocol, seen), seen or SeenImages()
         dataset = training_splits(whole, protocol, seen)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import yaml
@@ -117,7 +117,8 @@ class Trainer(Builders):
         self.feed = self._build_feed()
         self.checkpointer = RunCheckpointer(self)
         self.signals, self.validation = Signals(), Validation()
-        self.validation.trainer = weakref.proxy(self)  # it scores the final model even if a subclass drops the hook
+        # It scores the final model even if a subclass leaves it out of the hooks.
+        self.validation.trainer = cast(Trainer, weakref.proxy(self))
         self.register_hooks(self.build_hooks())
 
     def _build_feed(self) -> Feed:

@@ -60,7 +60,8 @@ class Validation(HookBase):
         return {key: getattr(self, key) for key in _STATE}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({key: state[key] for key in _STATE if key in state})
+        for key in state.keys() & _STATE:
+            setattr(self, key, state[key])
 
     @cached_property
     def basis(self) -> str:
@@ -104,12 +105,11 @@ class Validation(HookBase):
         validation, thresholds = self._outcome(scored)
         self._saved_score, self._duration = validation["score"], trainer.read_clock() - started
         logger.info("On the present val, model_best.pth (step %d) has AP %.1f.", best.iteration, self._saved_score)
-        own = {"model": best.model, "iteration": best.iteration, "validation": validation}
-        on_main_process(
-            lambda: trainer.checkpointer.write(
-                replace(trainer.checkpoint(resumable=False), **own, class_thresholds=thresholds), trainer.folder.best
-            )
+        current = trainer.checkpoint(resumable=False)
+        renewed = replace(
+            current, model=best.model, iteration=best.iteration, validation=validation, class_thresholds=thresholds
         )
+        on_main_process(lambda: trainer.checkpointer.write(renewed, trainer.folder.best))
 
     def _outcome(self, scored: Scored) -> tuple[dict[str, Any], list[float] | None]:
         results = scored.results

@@ -1,4 +1,4 @@
-"""What the two libraries' conversions share: the result, the ResNet and the class names."""
+"""What converting MMDetection's and Detectron2's weights has in common: the ResNet and the class names."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -35,7 +35,7 @@ class Convention(NamedTuple):
 
 
 def place_resnet(resnet: dict[str, Tensor], convention: Convention, model: nn.Module) -> dict[str, Tensor]:
-    """A ResNet under torchvision's keys -> the state of `model`'s trunk, which takes RGB, and of its res5 head."""
+    """Turn a ResNet with torchvision's keys into the state of `model`'s RGB backbone and of its res5 head."""
     order = [0, 1, 2] if convention.rgb else [2, 1, 0]
     resnet = {**resnet, "conv1.weight": resnet["conv1.weight"][:, order]}
     for norm in [key.removesuffix("running_var") for key in resnet if key.endswith("running_var")]:

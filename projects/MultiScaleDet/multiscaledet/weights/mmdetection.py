@@ -31,7 +31,7 @@ _FCOS = Convention((102.9801, 115.9465, 122.7717), (1.0, 1.0, 1.0), rgb=False, s
 
 class _Head(NamedTuple):
     type: str
-    layers: Mapping[str, str]  # ours for each of theirs, beyond the towers
+    layers: Mapping[str, str]  # our name for each of their layers outside the towers
     settings: Mapping[str, Any]  # values that the weights depend on, though their shapes do not
     convention: Convention = _PYTORCH  # of the reference config
 
@@ -138,7 +138,7 @@ def _head(theirs: dict[str, Tensor], kind: type) -> dict[str, Tensor]:
 
 
 def convert(content: dict[str, Any], model: BaseDetector) -> Converted:
-    """The trunk goes into any model on that ResNet, the pyramid into a dense one, and the head into its own kind."""
+    """Any model on that ResNet gets the backbone, a dense one also the pyramid, and the same detector the head."""
     weights, meta = content.get("state_dict", content), content.get("meta") or {}
     config = meta.get("cfg") or meta.get("config") or ""
     dense: Any = model
