@@ -78,6 +78,10 @@ def test_stock_predictor_and_visualizer_run_a_trained_checkpoint(name, scenes, t
     )
     assert len(ours) > 0
     torch.testing.assert_close((stock.scores, stock.pred_boxes.tensor), (ours.scores, ours.pred_boxes.tensor))
+    as_written = get_cfg()
+    add_config(as_written)
+    as_written.merge_from_file(str(tmp_path / "detectron2.yaml"))
+    torch.testing.assert_close(DefaultPredictor(as_written)(image)["instances"].scores.cpu(), ours.scores)
     assert (Visualizer(image).draw_instance_predictions(stock[:3]).get_image() != image).any()
 
 

@@ -1,5 +1,7 @@
 """A run's detectron2.yaml in Detectron2's predictor, against `Detector`."""
 
+import json
+
 import pytest
 import torch
 from detectron2.config import get_cfg
@@ -8,6 +10,7 @@ from detectron2.engine import DefaultPredictor
 
 from multiscaledet import Detector, InputError, add_config
 from multiscaledet.config import shipped_configs
+from multiscaledet.stock.commands import launch_yaml
 from multiscaledet.weights.checkpoint import Checkpoint
 from multiscaledet.weights.detectron2_yaml import write_detectron2_yaml
 from tests.format_1 import LAYOUTS, picture, write_checkpoint
@@ -61,6 +64,16 @@ def test_the_predictor_gives_the_detectors_detections(kind, tmp_path):
     threshold = expected.scores[5:7].mean().item()
     found = DefaultPredictor(config(file, *as_the_demo_sets(threshold)))(picture())["instances"]
     assert_same(found, expected[:6])
+
+
+def test_train_net_scores_it(scenes, tmp_path):
+    weights = tmp_path / "model_final.pth"
+    write_checkpoint("rcnn", weights)
+    checkpoint = Checkpoint.load(weights)
+    file = write_detectron2_yaml(checkpoint, weights)
+    options = ["DATASETS.ROOT", str(scenes), "OUTPUT_DIR", str(tmp_path), "DATALOADER.NUM_WORKERS", "0"]
+    launch_yaml(str(file), [*options, "MODEL.DEVICE", "cpu"], eval_only=True)
+    assert json.loads((tmp_path / "eval_model_final/inference/folder_val/coco_instances_results.json").read_bytes())
 
 
 def test_sizes_and_other_keys(tmp_path):

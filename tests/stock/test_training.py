@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -131,6 +132,18 @@ def test_refusals(options, message, coco, tmp_path, capsys):
     error = capsys.readouterr().err.splitlines()[-1]
     assert any(part in error for part in message.split("|"))
     assert not list(tmp_path.glob("*.pth"))
+
+
+def test_images_that_were_trained_on_are_never_scored(coco, tmp_path):
+    data = shutil.copytree(coco, tmp_path / "data")
+    assert main(command("retinanet", data, tmp_path / "run", "SOLVER.MAX_ITER 1")) == 0
+    shutil.copy(data / "train/1.png", data / "val/7.png")
+    for image in (data / "train").iterdir():
+        Image.open(image).rotate(180).save(image)
+    options = "--eval-only MODEL.RETINANET.SCORE_THRESH_TEST 0"
+    assert main(command("retinanet", data, tmp_path / "run", options)) == 0
+    (detections,) = (tmp_path / "run/eval_model_final").rglob("coco_instances_results.json")
+    assert {found["image_id"] for found in json.loads(detections.read_bytes())} == {6}
 
 
 def test_starting_weights_must_fit_the_backbone(tmp_path):

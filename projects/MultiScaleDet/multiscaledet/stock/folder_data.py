@@ -21,12 +21,13 @@ def register_folder(
     """Register the splits for the `weights` that were read from `path`. Returns what a checkpoint keeps of the data."""
     stored = weights if isinstance(weights, dict) else {}
     dataset, seen = load_dataset(root, masks=masks), None
-    if same_run and stored.get("intensity"):
-        dataset = dataset.with_intensity(Intensity.from_state(stored["intensity"]))
+    is_format_1 = stored.get("format_version") == 1
+    if same_run and (is_format_1 or stored.get("intensity")):
+        dataset = dataset.with_intensity(Intensity.from_state(stored.get("intensity")))
     if stored.get("trained_images"):
         seen = SeenImages.from_state(stored["trained_images"])
-    elif path and stored.get("format_version") == 1:
-        seen = format_1_seen(dataset, None, path, same_run=same_run)
+    elif path and is_format_1:
+        seen = format_1_seen(dataset, None, path, same_run=same_run, class_names=stored["class_names"])
     dataset = (training_splits if training else scoring_splits)(dataset, None, seen)
     for split in ("train", "val", "test"):  # an earlier run in this process may have had others
         DatasetCatalog.pop(f"{FOLDER}_{split}", None)

@@ -17,7 +17,7 @@ class _WithSEMs(Backbone):
 
     def __init__(self, plain: Backbone) -> None:
         nn.Module.__init__(self)
-        vars(self).update(vars(plain))
+        self.__dict__.update(vars(plain))
         self.sems = nn.ModuleList(SEM(shape.channels) for shape in plain.output_shape().values())
 
 

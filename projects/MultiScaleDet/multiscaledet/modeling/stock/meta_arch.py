@@ -28,8 +28,9 @@ from .roi_heads import suppressed_instances
 from .rpn import hidden_channels, proposal_nms
 from .versions import pads_to_square
 
-DEMO_THRESHOLDS = ("MODEL.RETINANET.SCORE_THRESH_TEST", "MODEL.ROI_HEADS.SCORE_THRESH_TEST")  # its demo.py sets both
+DEMO_THRESHOLDS = ("MODEL.RETINANET.SCORE_THRESH_TEST", "MODEL.ROI_HEADS.SCORE_THRESH_TEST")  # the demo sets both
 CLASS_COUNTS = ("MODEL.MFSMNET.NUM_CLASSES", "MODEL.RETINANET.NUM_CLASSES", "MODEL.ROI_HEADS.NUM_CLASSES")
+_NMS_THRESHOLDS = tuple(f"MODEL.{group}.NMS_THRESH_TEST" for group in ("MFSMNET", "RETINANET", "ROI_HEADS"))
 
 _RCNN_OBEYS = {
     "ANCHOR_GENERATOR": "SIZES ASPECT_RATIOS",
@@ -81,7 +82,7 @@ def ImprovedFasterRCNN(cfg: CfgNode) -> FasterRCNN:
     model, rpn, heads, box_head = cfg.MODEL, cfg.MODEL.RPN, cfg.MODEL.ROI_HEADS, cfg.MODEL.ROI_BOX_HEAD
     anchors = model.ANCHOR_GENERATOR
     advice = "cannot change that; GeneralizedRCNN with ImprovedRPN and ImprovedROIHeads obeys every key"
-    for key, value, choices in [
+    fixed: list[tuple[str, object, list[object]]] = [
         ("BACKBONE.NAME", model.BACKBONE.NAME, ["build_timm_trunk"]),
         ("TRUNK.STRIDES", model.TRUNK.STRIDES, [[STRIDE]]),
         ("PROPOSAL_GENERATOR.NAME", model.PROPOSAL_GENERATOR.NAME, ["ImprovedRPN"]),
@@ -91,7 +92,8 @@ def ImprovedFasterRCNN(cfg: CfgNode) -> FasterRCNN:
         ("ROI_HEADS.IN_FEATURES", heads.IN_FEATURES, [[f"stride{STRIDE}"]]),
         ("ANCHOR_GENERATOR.SIZES", anchors.SIZES, [plain(anchors.SIZES[:1])]),
         ("ANCHOR_GENERATOR.ASPECT_RATIOS", anchors.ASPECT_RATIOS, [plain(anchors.ASPECT_RATIOS[:1])]),
-    ]:
+    ]
+    for key, value, choices in fixed:
         if plain(value) not in choices:
             raise InputError(f"MODEL.{key} is {value!r} and not {choices[0]!r}, but ImprovedFasterRCNN {advice}")
     _refuse_the_rest(cfg, _RCNN_OBEYS, advice)
@@ -199,7 +201,7 @@ def MFSMNet(cfg: CfgNode) -> DenseDetector:
         ),
         assigner=ASM() if settings.ASM else ATSS(),
         num_classes=num_classes,
-        nms=final_nms(cfg, agreed(cfg, *(key.replace("NUM_CLASSES", "NMS_THRESH_TEST") for key in CLASS_COUNTS))),
+        nms=final_nms(cfg, agreed(cfg, *_NMS_THRESHOLDS)),
         score_threshold=settings.SCORE_THRESH_TEST,
         candidates_per_level=cfg.MODEL.RETINANET.TOPK_CANDIDATES_TEST,
     )
