@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .gates import backward
 
-LIMITS = {"loss_error": 1e-3, "gradient_error": 1e-3, "score_error": 1e-4, "box_error_pixels": 0.01, "unmatched": 0}
+LIMITS = {"loss_error": 1e-3, "gradient_error": 2e-4, "score_error": 1e-4, "box_error_pixels": 0.01, "unmatched": 0}
 
 
 def model_inputs(batch: Sequence[dict[str, Tensor]], rgb: bool = True) -> list[dict[str, Any]]:
