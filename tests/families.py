@@ -17,8 +17,11 @@ EVERY_FAMILY = {
     "yolov5": ("mfsmnet/table3/yolov5s.py", []),
     "yolov4": (f"{_TABLE4}/yolov4.py", []),
 }
+# These are made of Detectron2's own parts, which read values back many times in a step.
+_FEW_REGIONS = [_TRUNK, "model.backbone.channels=8", "model.roi_heads.width=16", "model.roi_heads.regions_per_image=8"]
+PYRAMID_RCNNS = {name: (f"{_TABLE4}/{name}.py", _FEW_REGIONS) for name in ("mask_rcnn", "cascade_rcnn")}
 
 
 def small_model(family):
-    config, overrides = EVERY_FAMILY[family]
+    config, overrides = (EVERY_FAMILY | PYRAMID_RCNNS)[family]
     return model_of(load_config(config, [*overrides, "model.num_classes=3"]))

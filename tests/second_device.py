@@ -1,7 +1,7 @@
 """Runs the code that a GPU would, on meta tensors, and counts what decides its speed there.
 
 Meta tensors have shapes and no values. A tensor left on the CPU is an error, as it would be on a GPU, and whatever
-reads a value back is counted as a wait and given zeros.
+reads a value back is counted as a wait and given a made-up answer.
 """
 
 from collections import Counter
@@ -43,18 +43,34 @@ class Calls(TorchDispatchMode):
         return operator(*arguments, **options)
 
 
+def _made_up_answer(operator, x, *rest):
+    """Checks pass, and masks and NMS keep everything."""
+    if operator is aten._local_scalar_dense.default:
+        return x.dtype == torch.bool or torch.zeros((), dtype=x.dtype).item()
+    if operator is aten.nonzero.default:
+        return x.new_empty(x.numel(), x.dim(), dtype=torch.long)
+    if "torchvision.nms" in str(operator):
+        return x.new_empty(len(x), dtype=torch.long)
+    if operator is aten.index.Tensor:
+        return operator(x, [i if i is None or i.dtype != torch.bool else i.long().flatten() for i in rest[0]])
+    return None
+
+
 class _OnDevice(Calls):
     def call(self, operator, arguments, options):
         tensors = [leaf for leaf in tree_leaves((arguments, options)) if isinstance(leaf, torch.Tensor)]
         on_device = any(tensor.is_meta for tensor in tensors)
         if operator.overloadpacket in _COPIES:
             return self.copy(operator, arguments, options)
+        if operator.overloadpacket in _INDEXING and arguments[0].is_meta:
+            tensors = [arguments[0], *arguments[2:3]]  # a GPU copies indices that are on the CPU, and waits for that
+            self.waits += ["an index on the CPU" for index in arguments[1] if index is not None and index.is_cpu]
         if on_device and (left := [tensor for tensor in tensors if tensor.is_cpu and tensor.dim()]):
             raise AssertionError(f"{operator} got a tensor of shape {tuple(left[0].shape)} on the CPU")
         if on_device and reads_values(operator, arguments):
             self.waits.append(str(operator))
-            if operator is aten._local_scalar_dense.default:
-                return torch.zeros((), dtype=tensors[0].dtype).item()
+            if (answer := _made_up_answer(operator, *arguments)) is not None:
+                return answer
         return operator(*arguments, **options)
 
     def copy(self, operator, arguments, options):

@@ -43,6 +43,17 @@ def test_convolution(dtype, tolerance, size, stride, groups, side):
     assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], tolerance)
 
 
+def test_convolution_as_a_gpu_runs_it(monkeypatch):
+    monkeypatch.setattr(onednn, "can_run", lambda _: False)
+    conv, norm = randomize(nn.Sequential(nn.Conv2d(4, 4, 3, padding=1), nn.BatchNorm2d(4)).eval())
+    x = torch.randn(2, 4, 5, 5, requires_grad=True)
+    plain = (norm(conv(x)) + x).relu()
+    with torch.no_grad():
+        torch.testing.assert_close(convolve(x, conv, norm, shortcut=x, relu=True), plain)
+    fast = convolve(x, conv, norm, shortcut=x, relu=True)
+    assert_same_with_gradients(fast, plain, [x, *conv.parameters(), *norm.parameters()], 1e-5)
+
+
 @pytest.mark.parametrize("shape", [(1, 1, 1), (2, 8, 12), (7, 7, 7), (2, 21, 10), (1, 3, 70)])
 def test_winograd(shape, monkeypatch):
     monkeypatch.setattr(winograd, "is_quicker", lambda *_: True)

@@ -78,10 +78,11 @@ class BaseDetector(nn.Module):
         height, width = self.padded_size(*map(max, zip(*least, strict=True)))
         batch = torch.zeros(len(inputs), height, width * 3, device=self.device, dtype=compute_dtype(self.pixel_mean))
         # Whole rows at a time: broadcasting over three channels is many times slower.
-        mean, std = self.pixel_mean.repeat(width), self.pixel_std.repeat(width)
+        by_width = {n: (self.pixel_mean.repeat(n), self.pixel_std.repeat(n)) for n in {size[1] for size in sizes}}
         for slot, item, (rows, columns) in zip(batch, inputs, sizes, strict=True):
             pixels = item["image"].to(self.device, non_blocking=True).permute(1, 2, 0).reshape(rows, -1)
-            slot[:rows, : 3 * columns] = (pixels - mean[: 3 * columns]).div_(std[: 3 * columns])
+            mean, std = by_width[columns]
+            slot[:rows, : 3 * columns] = (pixels - mean).div_(std)
         images = batch.unflatten(2, (width, 3)).permute(0, 3, 1, 2)
         return images, torch.tensor(sizes).to(self.device, non_blocking=True)
 

@@ -1,7 +1,8 @@
 """A convolution with its frozen batch norm, shortcut and ReLU as one operation.
 
-The norm is folded into the weights, in training too: that work is the size of the weights, not of the images. Where
-no gradient is needed the folded weights are kept until they are written to, on a CPU in oneDNN's own layout.
+The norm is folded into the weights: that work is the size of the weights, not of the images. Where no gradient is
+needed the folded weights are kept until they are written to, on a CPU in oneDNN's own layout. Only training on a GPU
+does not fold, since there the twenty small operator calls for each layer would cost more than the norm.
 """
 
 from collections.abc import Hashable, Iterable
@@ -131,13 +132,14 @@ def _fused(
     if norm is not None:
         sources += [norm.weight, norm.bias, norm.running_mean, norm.running_var]
 
+    is_folded = True
     if is_being_traced():
         weight, bias = _fold(conv, norm, x.dtype)
     elif torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in (x, shortcut, *sources)):
         forget_prepared([conv])
         if onednn.can_run(x):
             return onednn.Trainable.apply(x, conv.weight, *_scale_and_bias(conv, norm), shortcut, geometry, relu)
-        weight, bias = _fold(conv, norm, x.dtype)
+        (weight, bias), is_folded = _fold(conv, None, x.dtype), False
     elif None in (state := (x.dtype, getattr(norm, "eps", 0), *map(contents, sources))):
         weight, bias = _fold(conv, norm, x.dtype)
     else:
@@ -147,6 +149,8 @@ def _fused(
             return onednn.run(x, weight, bias, geometry, onto, relu)
 
     y = F.conv2d(x, weight, bias, geometry.stride, geometry.padding, geometry.dilation, geometry.groups)
+    if norm is not None and not is_folded:
+        y = F.batch_norm(y, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=norm.eps)
     if shortcut is not None:
         y = y.add_(shortcut)
     return y.relu_() if relu else y

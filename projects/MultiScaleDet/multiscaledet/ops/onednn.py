@@ -64,11 +64,7 @@ def from_rows(rows: Tensor, like: Tensor) -> Tensor:
 
 
 def scaled(weight: Tensor, scale: Tensor | None, dtype: torch.dtype) -> Tensor:
-    if scale is None:
-        return weight.to(dtype)
-    if not weight.is_cpu:  # there the number of calls matters more
-        return (weight * scale.view(-1, 1, 1, 1)).to(dtype)
-    return from_rows((as_rows(weight) * scale[:, None]).to(dtype), weight)
+    return weight.to(dtype) if scale is None else from_rows((as_rows(weight) * scale[:, None]).to(dtype), weight)
 
 
 def _patches(x: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
