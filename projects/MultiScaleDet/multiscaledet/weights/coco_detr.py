@@ -8,6 +8,7 @@ from ..modeling.hybrid.whole_detr import WholeDetr
 from .checkpoint import load_weights
 from .converted import COCO_IDS
 from .files import read_weights
+from .hub import REVISIONS
 
 TEST_SIZE = [1333, 800]  # DETR's own limits for the longer and the shorter side
 SCORE_THRESHOLD = 0.7  # DETR's scores run high, so 0.5 would draw many doubtful boxes
@@ -17,7 +18,7 @@ def _download() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:
-        return Path(hf_hub_download(HUB_ID, "model.safetensors"))
+        return Path(hf_hub_download(HUB_ID, "model.safetensors", revision=REVISIONS[HUB_ID]))
     except Exception as error:  # the hub's client raises many kinds
         reason = " ".join(str(error).split())[:160]
         raise InputError(
