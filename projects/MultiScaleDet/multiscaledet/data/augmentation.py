@@ -181,8 +181,10 @@ def _paste(parts: Sequence[tuple[Sample, np.ndarray]], shape: tuple[int, int]) -
         area = np.s_[y : y + part.shape[0], x : x + part.shape[1]]
         canvas[area] = part.image
         for mask in part.masks:
-            masks.append(whole := None if mask is None else np.zeros(shape, np.uint8))
-            if whole is not None:
+            whole = None
+            if mask is not None:
+                whole = np.zeros(shape, np.uint8)
                 whole[area] = mask
+            masks.append(whole)
     boxes = np.concatenate([part.boxes + np.tile(corner, 2) for part, corner in parts])
     return Sample(canvas, boxes, np.concatenate([part.classes for part, _ in parts]), masks)

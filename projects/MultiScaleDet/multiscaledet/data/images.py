@@ -62,7 +62,7 @@ def read_image(source: Mapping[str, Any] | str | os.PathLike[str], intensity: In
     """
     import cv2  # slow to import, and scoring reads no pixels
 
-    record = source if isinstance(source, Mapping) else {"file_name": source}
+    record: Mapping[str, Any] = source if isinstance(source, Mapping) else {"file_name": source}
     intensity = intensity or record.get("intensity") or Intensity()
     stored, orientation = _read_pixels(os.fspath(record["file_name"]), intensity.format_1)
     pixels = intensity.apply(stored)
@@ -217,7 +217,7 @@ def _format_1_depth(colors: np.ndarray) -> np.ndarray:
     if colors.dtype == np.uint16 and colors.shape[2] == 3:
         return (colors >> 8).astype(np.uint8)
     values = np.nan_to_num(colors.astype(np.float32), copy=False, posinf=0, neginf=0)
-    values -= min(values.min(), 0)
+    values -= min(float(values.min()), 0)
     peak = float(values.max())
     white = 1 if peak <= 1 else max(255, 4 ** np.ceil(np.log2(peak + 1) / 2) - 1)
     values *= 255 / white

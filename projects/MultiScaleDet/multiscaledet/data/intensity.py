@@ -115,7 +115,7 @@ def _grid(values: np.ndarray) -> np.ndarray:
 
 def _scale(colors: np.ndarray, black: float, white: float) -> np.ndarray:
     """NaN becomes black."""
-    values = colors.astype(np.float32 if colors.dtype.itemsize < 4 or colors.dtype == np.float32 else np.float64)
+    values: np.ndarray = colors.astype(np.promote_types(colors.dtype, np.float32))
     np.fmin(np.fmax(values, black, out=values), white, out=values)
     values -= black
     values *= 255 / (white - black)

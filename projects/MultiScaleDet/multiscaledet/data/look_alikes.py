@@ -78,7 +78,7 @@ class Looks:
             block = self[np.arange(start, min(start + step, len(self)))]
             similar = block.similarities(others)
             alike = (similar >= others.least) & (similar >= block.least[:, None])
-            for row in np.flatnonzero(alike.any(1)):
+            for row in np.flatnonzero(alike.any(1)).tolist():
                 yield start + row, np.flatnonzero(alike[row]), similar[row, alike[row]]
 
     def near(self, others: "Looks") -> np.ndarray:

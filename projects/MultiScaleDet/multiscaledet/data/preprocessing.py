@@ -31,7 +31,7 @@ def fitted_shape(height: int, width: int, size: Sequence[int], keep_ratio: bool)
         torch.sym_max(torch.sym_min(*((2 * side * limit + own) // (2 * own) for limit, own in limits)), 1)
         for side in (height, width)
     )
-    return rows, columns
+    return rows, columns  # type: ignore[return-value]  # symbolic only while tracing
 
 
 def check_tile(name: str, tile: int) -> None:
