@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
+import multiscaledet
 from multiscaledet import cli
 
 
-@pytest.mark.parametrize("command", ["train", "detect", "export", "check", "score", "table"])
+@pytest.mark.parametrize("command", ["train", "detect", "export", "check", "score", "table", "review", "compare"])
 def test_each_commands_help_has_examples_that_parse(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         cli.main([command, "--help"])
@@ -55,3 +56,8 @@ def test_ctrl_c_exits_130(monkeypatch):
 
     monkeypatch.setattr("multiscaledet.cli.check.run", interrupted)
     assert cli.main(["check", "data"]) == 130
+
+
+@pytest.mark.parametrize("name", multiscaledet.__all__)
+def test_every_public_name_has_an_example(name):
+    assert re.search("Example|>>>", getattr(multiscaledet, name).__doc__)

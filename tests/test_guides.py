@@ -9,12 +9,13 @@ import shlex
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import cv2
 import pytest
 
-from multiscaledet import cli, load_config
+from multiscaledet import api, cli, load_config
 from multiscaledet.config import find_config
 from multiscaledet.modeling import parts
 from tests.helpers import TINY_TRUNK, train_arguments
@@ -136,6 +137,9 @@ def test_a_pages_examples_run(page, trained, scenes, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("multiscaledet.inference.demo.has_screen", lambda: False)
     monkeypatch.setattr(parts, "_PARTS", dict(parts._PARTS))
+    monkeypatch.setattr("multiscaledet.weights.coco_detr.TEST_SIZE", [96, 64])
+    quick_train = partial(api.train, overrides=[*cut_down("custom.py"), "train.init_checkpoint="])
+    monkeypatch.setattr("multiscaledet.train", quick_train)
     shutil.copytree(scenes, "my_folder")
     shutil.copytree(scenes / "val", "photos")
     shutil.copy("photos/scene_0000.jpg", "photo.jpg")
