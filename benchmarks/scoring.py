@@ -1,4 +1,4 @@
-"""Times scoring VOC detections at ten IoU thresholds, with reading the files: ours and Detectron2's voc_eval in turn.
+"""The CPU time to read and score VOC detections at ten IoU thresholds: ours, and Detectron2's voc_eval.
 
 python benchmarks/scoring.py VOC_FOLDER DEVKIT_FOLDER
 """
@@ -46,14 +46,12 @@ def main() -> None:
     args = parser.parse_args()
 
     sides = {"multiscaledet": ours, "detectron2": peer}
-    seconds: dict[str, list[float]] = {name: [] for name in sides}
     cpu_seconds: dict[str, list[float]] = {name: [] for name in sides}
     scores = {}
     for _ in range(args.rounds):
         for name, side in sides.items():
-            start, cpu_start = time.perf_counter(), time.process_time()
+            cpu_start = time.process_time()
             scores[name] = dict(zip(KEYS, side(args.labels, args.detections), strict=True))
-            seconds[name].append(round(time.perf_counter() - start, 3))
             cpu_seconds[name].append(round(time.process_time() - cpu_start, 3))
 
     report = {
@@ -63,14 +61,15 @@ def main() -> None:
             "numpy": np.__version__,
             "detectron2": detectron2.__version__,
         },
-        "seconds": seconds,
         "cpu_seconds": cpu_seconds,
-        "speedup": round(statistics.median(seconds["detectron2"]) / statistics.median(seconds["multiscaledet"]), 1),
+        "speedup": round(
+            statistics.median(cpu_seconds["detectron2"]) / statistics.median(cpu_seconds["multiscaledet"]), 1
+        ),
         "scores": scores,
     }
     text = json.dumps(report, indent=2)
     args.output.parent.mkdir(exist_ok=True)
-    args.output.write_text(text + "\n")
+    args.output.write_text(text + "\n", encoding="utf-8")
     print(text)
 
 

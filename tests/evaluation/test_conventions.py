@@ -99,7 +99,7 @@ def test_another_convention_gives_the_same_scores_and_is_named(name, scene, scor
     ("changes", "cause"),
     [
         ([scaled(640 / SIDE)], "resized"),
-        ([scaled(0.5)], "resized"),
+        ([scaled(0.37)], "resized"),
         ([corners, scaled(512 / SIDE)], "resized"),
         ([renumbered(4, 9, 3)], "numbered in another way"),
         ([POOR["anywhere"], scaled(1 / SIDE)], "fractions"),

@@ -1,7 +1,6 @@
 """`multiscaledet review`."""
 
 import argparse
-from collections import Counter
 
 from .values import path
 
@@ -35,6 +34,4 @@ def run(arguments: argparse.Namespace) -> None:
 
     detector = Detector.from_checkpoint(arguments.checkpoint, device=arguments.device)
     entries = review_labels(arguments.data, detector, arguments.output, arguments.split, shown=arguments.show)
-    kinds = ", ".join(f"{count:,} {kind}" for kind, count in Counter(entry["kind"] for entry in entries).most_common())
-    print(f"{len(entries):,} suspects{kinds and f' ({kinds})'}, most suspect first.")
-    print(f"Wrote review.html and review.json to {arguments.output}")
+    print(f"Wrote review.html and review.json to {arguments.output}: {len(entries):,} entries, most suspect first.")

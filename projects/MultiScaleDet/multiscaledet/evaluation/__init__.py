@@ -1,1 +1,1 @@
-"""Matching, metrics, the evaluator and the report."""
+"""Matching, metrics and their intervals, the evaluator, the report and label review."""

@@ -25,7 +25,7 @@ class Outcome(IntEnum):
 
 @dataclass(frozen=True)
 class Diagnosis:
-    detections: Detections  # those at or above the threshold
+    detections: Detections  # those that reach the score threshold
     outcomes: np.ndarray  # an Outcome for each of them
     missed: np.ndarray  # a mask over the objects
     confusions: np.ndarray  # (N, 2) labelled class and detected class, or UNMATCHED where there is none
@@ -54,7 +54,7 @@ def diagnose(
     outcomes = np.select([hit, false_alarm], [Outcome.CORRECT, Outcome.BACKGROUND], Outcome.IGNORED)
     np.minimum.at(outcomes, pairs.detections, kinds)
 
-    # A missed object is confused with the best-scored detection of another class on it, and so is counted once.
+    # A missed object under detections of other classes counts as one confusion, with the best-scored of them.
     swaps = pairs.where(close & ~same_class & missed[pairs.objects]).best()
     swaps = swaps.where(np.unique(swaps.objects, return_index=True)[1])
     labelled_as = np.where(hit, detections.classes, UNMATCHED)

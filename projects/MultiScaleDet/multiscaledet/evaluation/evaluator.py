@@ -19,6 +19,7 @@ from ..data.catalog import dataset_from_catalog
 from ..data.formats import coco_results
 from ..data.paths import PathIndex
 from ..data.records import Dataset, UserId
+from ..data.scored_images import FILE_NAME, scored_images_text
 from ..errors import InputError
 from ..files import Outputs
 from .report import report_page
@@ -28,7 +29,7 @@ from .tables import rows_by_group
 
 logger = logging.getLogger(__name__)
 
-_FILES = ("results.json", "detections.json", "report.html")
+_FILES = ("results.json", "detections.json", FILE_NAME, "report.html")
 
 
 class DetectionEvaluator(DatasetEvaluator):
@@ -116,10 +117,11 @@ class DetectionEvaluator(DatasetEvaluator):
             self._write_all(*self._paths)
         return self.results
 
-    def _write_all(self, results: Path, detections: Path, report: Path) -> None:
+    def _write_all(self, results: Path, detections: Path, images: Path, report: Path) -> None:
         self._outputs.write_text(results, json.dumps(self.results, indent=2))
         with self._outputs.writing(detections) as partial:
             self.write_detections(partial)
+        self._outputs.write_text(images, scored_images_text(self.dataset, self.split))
         with self._outputs.writing(report) as partial:
             self.write_report(partial)
 

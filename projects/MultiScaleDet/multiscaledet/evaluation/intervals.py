@@ -29,12 +29,12 @@ class Difference:
 def differences(runs: SeededSamples, baseline: SeededSamples) -> dict[str, Difference]:
     """For each metric, the mean of `runs` minus that of `baseline`. All must be scored on the same images."""
     is_paired = runs.keys() == baseline.keys()
-    return {
-        key: _difference(
-            *(np.array([side[seed][key] for seed in sorted(side)]) for side in (runs, baseline)), is_paired
-        )
-        for key in next(iter(baseline.values()))
-    }
+    keys = next(iter(baseline.values()))
+    return {key: _difference(_by_seed(runs, key), _by_seed(baseline, key), is_paired) for key in keys}
+
+
+def _by_seed(runs: SeededSamples, key: str) -> np.ndarray:
+    return np.array([runs[seed][key] for seed in sorted(runs)])
 
 
 def _difference(runs: np.ndarray, baseline: np.ndarray, is_paired: bool) -> Difference:

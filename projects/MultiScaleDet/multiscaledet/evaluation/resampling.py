@@ -31,7 +31,7 @@ def resampled_metrics(scoring: Scoring, weights: np.ndarray) -> Samples:
     """The headline metrics, and each class's as "AP cat" and "AP50 cat". NaN where a resample has no such object."""
     names, recalls = scoring.dataset.class_names, ELEVEN_RECALLS if scoring.is_voc else COCO_RECALLS
     by_class: dict[str, list[np.ndarray]] = defaultdict(list)
-    samples = {}
+    samples: Samples = {}
     for index, object_images, rows in scoring.outcomes.class_rows(len(names)):
         ranking = _Ranking(scoring.outcomes, rows, object_images, weights)
         ap = ranking.ap_at_each_iou(recalls)

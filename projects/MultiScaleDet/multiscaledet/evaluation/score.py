@@ -33,7 +33,8 @@ def score_detections(
 def read_rows(dataset: Dataset, path: Path, split: str | None, as_written: bool) -> tuple[Dataset, str, np.ndarray]:
     """What `Scoring` takes: the data set as it was split for these detections, their split, and their rows."""
     found = read_detections(path, dataset.class_names)
-    dataset = as_scored(dataset, path, [key.file_name for key in found.image_keys if key.file_name], split)
+    names = [key.file_name for key in found.image_keys if key.file_name]
+    dataset = as_scored(dataset, path, names, split, [key.image_id for key in found.image_keys if not key.file_name])
     if split and split not in dataset.splits:
         raise InputError(f"{dataset.root}: has no split {split!r}, only {', '.join(dataset.splits)}")
     return dataset, *interpret(found, dataset, split, as_written)

@@ -1,1 +1,1 @@
-"""The table runner and its report."""
+"""Training every row of a table, and comparing finished runs."""

@@ -19,7 +19,6 @@ _LAYOUTS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     DEVKIT_LAYOUT: lambda box: box - [1, 1, 0, 0],  # both ends are part of the box
 }
 _INPUT_SIDES = sorted({*range(128, 1537, 32), 100, 300, 500, 600, 1000, 1333, 1920, 2048})
-_FACTORS = sorted({*(np.arange(2, 41) / 20).tolist(), 1 / 8, 1 / 3, 2 / 3, 3, 4} - {1})
 
 
 @dataclass(frozen=True)
@@ -41,10 +40,9 @@ OTHER_READINGS = [
 ]
 
 
-def resizings() -> Iterator[tuple[str, Convert]]:
-    """The usual ways to resize an image for a network, each with the function that undoes it on corners."""
-    for factor in _FACTORS:
-        yield f"scaled by {factor:.3g}", partial(_unscaled, factor=factor)
+def resizings(scale: np.ndarray) -> Iterator[tuple[str, Convert]]:
+    """A fixed `scale` in x and y, then the usual ways to resize an image, each with the function that undoes it."""
+    yield "scaled by {:.2f} x {:.2f}".format(*scale), partial(_unscaled, scale=scale)
     for side in _INPUT_SIDES:
         yield f"stretched to {side} x {side}", partial(_unstretched, side=side)
         yield f"scaled to a longer side of {side}", partial(_from_longer_side, side=side, centred=False)
@@ -52,8 +50,8 @@ def resizings() -> Iterator[tuple[str, Convert]]:
         yield f"scaled to a shorter side of {side}", partial(_from_shorter_side, side=side)
 
 
-def _unscaled(corners: np.ndarray, sizes: np.ndarray, factor: float) -> np.ndarray:
-    return corners / factor
+def _unscaled(corners: np.ndarray, sizes: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return corners / np.tile(scale, 2)
 
 
 def _unstretched(corners: np.ndarray, sizes: np.ndarray, side: int) -> np.ndarray:

@@ -93,7 +93,7 @@ def _numberings(ids: list[UserId], names: list[str]) -> dict[str, list[int]]:
 
 
 def _is_clearly_better(is_right: np.ndarray, was_right: np.ndarray, least_accuracy: float) -> bool:
-    wins, losses = np.count_nonzero(is_right & ~was_right), np.count_nonzero(was_right & ~is_right)
+    wins, losses = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
     return bool(wins >= max(_LEAST_WINS, _WINS_A_LOSS * losses) and is_right.mean() >= least_accuracy)
 
 

@@ -12,6 +12,7 @@ _LEAST_WINS = 5  # detections that one reading must fit better than another
 _LEAST_GAIN = 0.1  # in IoU, for such a win
 _EXACT_IOU, _EXACT_WINS = 0.98, 3  # an exact fit is hardly chance, and counts as several wins
 _WINS_A_LOSS = 4
+_SCALE_STEP, _SIZE_TOLERANCE = 0.02, 0.25  # both are logarithms of ratios
 _LEAST_SHARE, _LEAST_MEDIAN_IOU, _MOST_BIAS = 0.25, 0.65, 0.08
 
 
@@ -49,10 +50,27 @@ class Sample:
         pairs = nearest_pairs(self._objects, Detections(self._images, unused, boxes, unused))
         ious = np.zeros(len(boxes))
         ious[pairs.detections] = pairs.ious
-        possible = min(np.count_nonzero(self._is_placed), len(self._objects.boxes))
+        possible = min(int(self._is_placed.sum()), len(self._objects.boxes))
         if len(pairs.ious) < max(_LEAST_SHARE * possible, 1):
             return Fit(ious, False)
         labelled = self._objects.boxes[pairs.objects]
         offsets = (boxes[pairs.detections] - labelled) / np.tile(labelled[:, 2:] - labelled[:, :2], 2)
         bias = np.median(offsets, axis=0)
         return Fit(ious, bool(np.median(pairs.ious) >= _LEAST_MEDIAN_IOU and np.abs(bias).max() <= _MOST_BIAS), bias)
+
+    def likely_scale(self, boxes: np.ndarray) -> np.ndarray:
+        """(2,) the factors in x and y that would best explain these boxes as scaled objects.
+
+        Each pair of a box and an object on one image votes for the ratio of their centres, if their sizes agree.
+        """
+        rows, columns = np.nonzero(self._images[:, None] == self._objects.images)
+        found, labelled = boxes[rows], self._objects.boxes[columns]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            by_centre = np.log((found[:, :2] + found[:, 2:]) / (labelled[:, :2] + labelled[:, 2:]))
+            by_size = np.log((found[:, 2:] - found[:, :2]) / (labelled[:, 2:] - labelled[:, :2]))
+            votes = by_centre[(np.abs(by_centre - by_size) < _SIZE_TOLERANCE).all(axis=1)]
+        if not len(votes):
+            return np.ones(2)
+        steps, counts = np.unique((votes / _SCALE_STEP).round(), axis=0, return_counts=True)
+        is_near = (np.abs(votes / _SCALE_STEP - steps[counts.argmax()]) < 1.5).all(axis=1)
+        return np.exp(np.median(votes[is_near], axis=0))

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 _BOX_SAMPLE, _CLASS_SAMPLE = 300, 5000  # the best-scored detections, which a detector gets right most often
 _MOST_INVERTED_SHARE = 0.1
 _LEAST_TOP_PERCENT = 20  # scores that stay below this are more likely margins or logits
+_LEAST_USUAL_SHARE = 0.05  # of the detections that lie on an object; fewer get a warning
 _FEW = 5  # so few detections may all miss by chance
 
 
@@ -49,8 +50,8 @@ def interpret(found: DetectionFile, dataset: Dataset, split: str | None, as_writ
         objects, best = Objects.from_records(records), Detections.from_rows(rows).where(slice(_CLASS_SAMPLE))
         pairs = nearest_pairs(objects, best)
         sightings = np.column_stack([best.classes[pairs.detections], objects.classes[pairs.objects]])
-        if not len(sightings) and len(rows) >= _FEW and len(objects.boxes):
-            logger.warning("%s: the best detections lie on no object. Are the boxes %s?", found.path, boxes)
+        if len(rows) >= _FEW and len(sightings) < _LEAST_USUAL_SHARE * min(len(best.scores), len(objects.boxes)):
+            logger.warning("%s: hardly any detection lies on an object. Are the boxes %s?", found.path, boxes)
     rows[:, 1] = class_indices(found, dataset, placement.split, sightings)[rows[:, 1].astype(int)]
     return placement.split, rows
 
@@ -133,7 +134,7 @@ class _Search:
             # Among so many resizings, one will loosely fit boxes that are merely off to one side.
             offsets = sample.fit(corners).bias * np.tile(corners[:, 2:] - corners[:, :2], 2)
             shifted_back = sample.fit(corners - offsets).ious.sum()
-            for resizing, undo in resizings():
+            for resizing, undo in resizings(sample.likely_scale(corners)):
                 fit = sample.fit(undo(corners, sample.image_sizes))
                 if fit.is_convincing and fit.ious.sum() > max(best.ious.sum(), shifted_back):
                     best, description = fit, resizing

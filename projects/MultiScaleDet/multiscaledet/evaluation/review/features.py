@@ -10,6 +10,7 @@ from ..tables import Detections, Objects
 _NEAR_IOU, _CLASS_IOU = 0.05, 0.4
 _SUPPORT_IOUS = (0.1, 0.3, 0.5, 0.7)
 _SCORE_FLOOR = 0.01  # added before the logarithm, since a score of 0 only means that the detection was not kept
+_BORROWED = 5  # average labels that are added to the mean of a group, to steady a small one
 _LEAST_SCORE = 0.03  # of a detection that may be a missing label
 
 
@@ -38,6 +39,9 @@ class Evidence:
         others = pairs.where(pairs.objects != self._owner[pairs.detections])
         self._second_iou = _largest(others.detections, others.ious, count)
         self._usual_shapes = _usual_shapes(objects, class_count)
+        on_label = pairs.where(pairs.ious >= _CLASS_IOU)
+        scores = _largest(on_label.objects, detections.scores[on_label.detections], len(objects.boxes))
+        self._support = np.log(scores + _SCORE_FLOOR)  # how well the model sees each real label
 
     def of_labels(self, labels: Objects, replaced: np.ndarray) -> LabelEvidence:
         """The evidence on real or simulated labels. `replaced` is the real label that each stands in for, if any."""
@@ -68,6 +72,8 @@ class Evidence:
             np.maximum(nearest_iou - 0.6, 0),
             nearest_score * (1 - nearest_iou),
             size,
+            self._usual_support(self.objects.images, labels.images, replaced),
+            self._usual_support(self.objects.classes, labels.classes, replaced),
             self._oddness(labels.boxes, labels.classes),
             self._is_at_edge(labels.boxes, labels.images),
         ]
@@ -96,6 +102,14 @@ class Evidence:
             self._is_at_edge(found.boxes[rows], found.images[rows]),
         ]
         return rows, is_labelled[rows], np.column_stack(columns)
+
+    def _usual_support(self, real_groups: np.ndarray, groups: np.ndarray, replaced: np.ndarray) -> np.ndarray:
+        """How well the model sees the other labels of each image, or class. Where it sees few, a miss says little."""
+        deviations = self._support - self._support.mean()
+        length = max(real_groups.max(), groups.max()) + 1
+        sums, counts = np.bincount(real_groups, deviations, length), np.bincount(real_groups, minlength=length)
+        is_counted = (replaced >= 0) & (real_groups[replaced.clip(0)] == groups)
+        return (sums[groups] - is_counted * deviations[replaced.clip(0)]) / (counts[groups] - is_counted + _BORROWED)
 
     def _oddness(self, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """How unusual each box's size and aspect ratio are for its class."""
@@ -145,10 +159,10 @@ def _log_shapes(boxes: np.ndarray) -> np.ndarray:
 
 def _usual_shapes(objects: Objects, class_count: int) -> tuple[np.ndarray, np.ndarray]:
     """(classes, 2) means and variances of the log shapes. A rare class leans on those of all classes."""
-    shapes, borrowed = _log_shapes(objects.boxes), 5
+    shapes = _log_shapes(objects.boxes)
     moments = []
     for values in (shapes, shapes**2):
-        sums = np.zeros((class_count, 2)) + borrowed * values.mean(axis=0)
+        sums = np.zeros((class_count, 2)) + _BORROWED * values.mean(axis=0)
         np.add.at(sums, objects.classes, values)
-        moments.append(sums / (np.bincount(objects.classes, minlength=class_count)[:, None] + borrowed))
+        moments.append(sums / (np.bincount(objects.classes, minlength=class_count)[:, None] + _BORROWED))
     return moments[0], moments[1] - moments[0] ** 2 + 0.01

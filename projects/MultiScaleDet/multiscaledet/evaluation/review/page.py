@@ -21,7 +21,7 @@ def review_page(dataset: Dataset, splits: dict[str, Records], findings: list[Fin
     by_image = defaultdict(list)
     for rank, finding in enumerate(findings[:shown]):
         by_image[finding.file_name].append(rank)
-    cards = {}
+    cards: dict[int, dict[str, Any]] = {}
     for ranks in by_image.values():  # each image is decoded once, and only one is held at a time
         first = findings[ranks[0]]
         image = first.records.select([first.image])
