@@ -55,6 +55,7 @@ def test_best_is_scored_again_when_the_labels_change(learnt, scenes, tmp_path, c
         folder / "model_best.pth"
     )
     assert main(arguments) == 0  # the data has only moved, so the stored score stands
+    assert str(folder) in (folder / "detectron2.yaml").read_text(encoding="utf-8")
     assert "labels or images" not in capsys.readouterr().err
     assert Checkpoint.load(folder / "model_best.pth").iteration == 7
 

@@ -26,7 +26,7 @@ def results_of(folder):
 
 @pytest.mark.parametrize("kind", TINY)
 def test_it_learns(kind, learnt):
-    assert results_of(learnt(kind)[0])["AP50"] > 10  # untrained, each is below 1
+    assert results_of(learnt(kind)[0])["AP50"] > 10
 
 
 def test_every_way_of_scoring_agrees(learnt, scenes, tmp_path):

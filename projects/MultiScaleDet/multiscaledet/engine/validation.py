@@ -26,6 +26,7 @@ from ..errors import InputError
 from ..inference.detector import Detector
 from ..inference.evaluate import Scored
 from ..weights.checkpoint import Checkpoint, DamagedCheckpoint, load_weights
+from ..weights.detectron2_yaml import write_detectron2_yaml
 from .launch import on_main_process
 from .step import first_not_finite, seed_torch
 
@@ -81,6 +82,7 @@ class Validation(HookBase):
         if self.keeps_best and (best := on_main_process(self._read_best)) and best.validation:
             if best.validation.get("basis") == self.basis:
                 self._saved_score = best.validation["score"]
+                on_main_process(lambda: write_detectron2_yaml(best, self.trainer.folder.best))  # it may have moved
             else:
                 self._score_again(best)
         if self.latest and self.latest.get("basis") != self.basis and self.best_score != self._saved_score:
