@@ -81,6 +81,10 @@ def test_the_figures_are_those_of_the_runs(output):
 
 
 def test_finished_runs_are_not_run_again_even_if_the_data_moves(overrides, output, steps, tmp_path):
+    record = json.loads((output / "ours/seed0/row.json").read_bytes())
+    del record["settings"]["data"]["val_dataset"], record["settings"]["augmentation"]["mapper"]  # as in version 0.1
+    (output / "ours/seed0/row.json").write_text(json.dumps(record))
+    (output / "ours/seed0/resamples.npz").unlink(missing_ok=True)
     moved = shutil.copytree(overrides[-1].partition("=")[2], tmp_path / "moved")
     text = run_table(TABLE, [*TINY, f"data.root={moved}", "train.workers=0"], 2, "ours", output)
     assert "measured, n = 2" in text and not steps

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from omegaconf import DictConfig
 
-from ..config import load_config, plain, with_values
+from ..config import described, load_config, with_values
 from ..data.images import read_image
 from ..data.records import Records
 from ..engine.commands import train
@@ -34,6 +34,7 @@ from .finished_run import FinishedRun
 
 logger = logging.getLogger(__name__)
 
+_GROUPS = ("data", "augmentation", "test", "optimizer", "schedule", "train")
 _FREE_TO_CHANGE = ("output_dir", "device", "workers", "compile", "checkpointer")  # of `train`
 _WARM_UP_IMAGES, _TIMED_IMAGES = 2, 20
 
@@ -59,7 +60,9 @@ class Run:
         self._resamples = self.folder.path / "resamples.npz"
         saved = self._read_record()
         if saved.get("outcome") or self.folder.holds_run():
-            changes = list(differences(saved["settings"], self.settings)) if saved else ["no table started it"]
+            changes = ["no table started it"]
+            if saved:
+                changes = list(differences(_without_unset(saved["settings"]), _without_unset(self.settings)))
             if changes:
                 raise InputError(
                     f"{self.folder.path} holds a run with other settings: {changes[0]}\n"
@@ -130,7 +133,7 @@ class Run:
 
 def _settings(cfg: DictConfig, digest: Callable[[str], str]) -> dict[str, Any]:
     """Every setting that can change a run's figures."""
-    settings = {name: plain(cfg[name]) for name in ("data", "augmentation", "test", "optimizer", "schedule", "train")}
+    settings = {name: described(cfg[name]) for name in _GROUPS}
     for key in _FREE_TO_CHANGE:
         del settings["train"][key]
     if root := settings["data"].pop("root"):
@@ -138,6 +141,11 @@ def _settings(cfg: DictConfig, digest: Callable[[str], str]) -> dict[str, Any]:
     if (weights := Path(cfg.train.init_checkpoint).expanduser()).is_file():
         settings["train"]["init_checkpoint"] = f"a file with SHA-256 {hashlib.sha256(weights.read_bytes()).hexdigest()}"
     return json.loads(json.dumps({"model": describe(cfg.model), **settings}))
+
+
+def _without_unset(settings: dict[str, Any]) -> dict[str, Any]:
+    """An empty setting equals an absent one, so that a version with a new option still reuses earlier runs."""
+    return {name: {key: value for key, value in group.items() if value != ""} for name, group in settings.items()}
 
 
 def _seconds_an_image(detector: Detector, records: Records, root: Path) -> float:

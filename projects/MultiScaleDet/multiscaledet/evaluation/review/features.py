@@ -10,7 +10,7 @@ from ..tables import Detections, Objects
 _NEAR_IOU, _CLASS_IOU = 0.05, 0.4
 _SUPPORT_IOUS = (0.1, 0.3, 0.5, 0.7)
 _SCORE_FLOOR = 0.01  # added before the logarithm, since a score of 0 only means that the detection was not kept
-_BORROWED = 5  # average labels that are added to the mean of a group, to steady a small one
+_BORROWED = 5  # average labels that are added to the mean of a class, to steady a rare one
 _LEAST_SCORE = 0.03  # of a detection that may be a missing label
 
 
@@ -41,7 +41,10 @@ class Evidence:
         self._usual_shapes = _usual_shapes(objects, class_count)
         on_label = pairs.where(pairs.ious >= _CLASS_IOU)
         scores = _largest(on_label.objects, detections.scores[on_label.detections], len(objects.boxes))
-        self._support = np.log(scores + _SCORE_FLOOR)  # how well the model sees each real label
+        support = np.log(scores + _SCORE_FLOOR)
+        # How well the model sees each class. Where it sees few of the objects, one more miss says little.
+        totals = np.bincount(objects.classes, support - support.mean(), class_count)
+        self._class_support = totals / (np.bincount(objects.classes, minlength=class_count) + _BORROWED)
 
     def of_labels(self, labels: Objects, replaced: np.ndarray) -> LabelEvidence:
         """The evidence on real or simulated labels. `replaced` is the real label that each stands in for, if any."""
@@ -72,8 +75,7 @@ class Evidence:
             np.maximum(nearest_iou - 0.6, 0),
             nearest_score * (1 - nearest_iou),
             size,
-            self._usual_support(self.objects.images, labels.images, replaced),
-            self._usual_support(self.objects.classes, labels.classes, replaced),
+            self._class_support[labels.classes],
             self._oddness(labels.boxes, labels.classes),
             self._is_at_edge(labels.boxes, labels.images),
         ]
@@ -102,14 +104,6 @@ class Evidence:
             self._is_at_edge(found.boxes[rows], found.images[rows]),
         ]
         return rows, is_labelled[rows], np.column_stack(columns)
-
-    def _usual_support(self, real_groups: np.ndarray, groups: np.ndarray, replaced: np.ndarray) -> np.ndarray:
-        """How well the model sees the other labels of each image, or class. Where it sees few, a miss says little."""
-        deviations = self._support - self._support.mean()
-        length = max(real_groups.max(), groups.max()) + 1
-        sums, counts = np.bincount(real_groups, deviations, length), np.bincount(real_groups, minlength=length)
-        is_counted = (replaced >= 0) & (real_groups[replaced.clip(0)] == groups)
-        return (sums[groups] - is_counted * deviations[replaced.clip(0)]) / (counts[groups] - is_counted + _BORROWED)
 
     def _oddness(self, boxes: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """How unusual each box's size and aspect ratio are for its class."""
