@@ -193,7 +193,7 @@ def test_bad_files_and_settings_are_refused(exported, tmp_path):
     (tmp_path / "cut.bin").write_bytes(xml.with_suffix(".bin").read_bytes()[:5000])
     for name in ("cut.xml", "alone.xml", "mixed.xml"):
         shutil.copy(xml, tmp_path / name)
-    (tmp_path / "mixed.bin").write_bytes(xml.with_suffix(".bin").read_bytes()[:-4] + b"else")
+    (tmp_path / "mixed.bin").write_bytes(xml.with_suffix(".bin").read_bytes() + b"more")
     messages = {"none.onnx": "no such", "cut.onnx": "cut short", "foreign.onnx": "not written by"}
     messages |= {"cut.xml": "cut short", "alone.xml": "alone.bin", "mixed.xml": "another export"}
     for name, message in messages.items():

@@ -145,6 +145,10 @@ def static_graph(model: BaseDetector, input_shape: Sequence[int]) -> onnx.ModelP
 def _join(first: onnx.ModelProto, stage: str, second: onnx.ModelProto) -> onnx.ModelProto:
     """Feed each output of `first` to the input of `second` that has its name. `stage` prefixes the former's names."""
     names = [output.name for output in first.graph.output]
+    for tensor in [tensor for tensor in first.graph.initializer if tensor.name in names]:
+        # An output may be constant. NNCF fails on a `Cast` of an initializer, so it becomes a node.
+        first.graph.node.append(onnx.helper.make_node("Constant", [], [tensor.name], tensor.name, value=tensor))
+        first.graph.initializer.remove(tensor)
     first = onnx.compose.add_prefix(first, f"{stage}/", rename_inputs=False)
     joints = [(f"{stage}/{name}", name) for name in names]
     joined = onnx.compose.merge_models(first, second, joints, name="detector", producer_name="multiscaledet")
