@@ -30,7 +30,7 @@ PLAIN_OPERATORS = set(
     """Abs Add And ArgMax AveragePool Cast Ceil Clip Concat Constant ConstantOfShape Conv Div Equal Exp Expand Gather
     GatherElements GatherND Gemm Greater Identity InstanceNormalization IsNaN LayerNormalization Less MatMul Max MaxPool
     Min Mod Mul Neg Not Pad ReduceMean ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize ScatterElements Shape
-    Sigmoid Slice Softmax Split Squeeze Sub TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
+    ReduceMax Sigmoid Slice Softmax Split Squeeze Sub Tile TopK Transpose Unsqueeze Where""".split()  # noqa: SIM905
 )
 
 
@@ -110,8 +110,8 @@ def test_a_static_graph_gets_another_shape_padded_and_not_stretched(exported):
     padded = np.full((140, 200, 3), detector.model.metadata.padding_color, np.uint8)
     padded[:, :120] = image
     expected = detector(padded)
-    expected.pred_boxes.clip((140, 120))
-    expected = expected[expected.pred_boxes.nonempty()]
+    sizes = onnx_graph._sizes_within_padding(torch.from_numpy(padded[None]), torch.tensor(padded[0, -1]).float())
+    assert sizes.tolist() == [[140, 120]] and expected.pred_boxes.tensor[:, 2].max() <= 120
     assert len(expected) and torch.allclose(detector(image).pred_boxes.tensor, expected.pred_boxes.tensor)
 
 

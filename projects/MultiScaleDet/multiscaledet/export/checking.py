@@ -25,8 +25,8 @@ class Trial:
 
     def __init__(self, model: BaseDetector, metadata: Metadata, images: Sequence[np.ndarray] = ()) -> None:
         self.images = list(images[: len(_TRIAL_SHAPES)]) or _generated_pictures()
-        views = Views(**metadata.test | {"tile": 0})
-        if metadata.input_shape:  # images that fill the input, since the model itself is never given padding
+        views = replace(Views(**metadata.test), tile=0)
+        if metadata.input_shape:  # images that fill the input, so that both sides see the same pixels
             self.images = [cv2.resize(image, views.sizes[0]) for image in self.images]
             views = replace(views, keep_ratio=False)
         with torch.no_grad():

@@ -44,7 +44,8 @@ def _int8_nodes(graph: onnx.GraphProto) -> set[str]:
     for node in graph.node:
         for name in node.input:
             readers[name].append(node.op_type)
-    chosen, maps = set(), set()
+    chosen: set[str] = set()
+    maps: set[str] = set()  # the chosen nodes' outputs
     for node in graph.node:  # in the order in which they run
         if (
             (node.op_type == "Conv" and readers[node.output[0]] != ["Transpose"])

@@ -170,6 +170,6 @@ def _write_draft(model: BaseDetector, metadata: Metadata, images: list[np.ndarra
 def _traced(model: BaseDetector, metadata: Metadata) -> "ModelProto":
     from .onnx_graph import dynamic_graph, static_graph
 
-    if metadata.input_shape:
-        return static_graph(model, metadata.input_shape)
+    if metadata.input_shape and metadata.padding_color:
+        return static_graph(model, metadata.input_shape, metadata.padding_color)
     return dynamic_graph(model, metadata.test["sizes"][0], metadata.test["keep_ratio"])

@@ -103,15 +103,30 @@ class _Detect(nn.Module):
         return boxes[0, kept], scores[0, kept], classes[0, kept]
 
 
+def _sizes_within_padding(pixels: Tensor, color: Tensor) -> Tensor:
+    """(B, 2): each image's height and width, without the last rows and columns that hold nothing but `color`.
+
+    DETR needs them, as it masks the padding and gives boxes as fractions of the image.
+    """
+    count, height, width, _ = pixels.shape
+    differs = (pixels.float().reshape(count, height, width * 3) - color.repeat(width)).abs()
+    lines = differs.amax(2), differs.amax(1).reshape(count, width, 3).amax(2)
+    ends = [(line.clamp(max=1) * torch.arange(1.0, line.shape[1] + 1)).amax(1, keepdim=True) for line in lines]
+    return torch.cat(ends, dim=1).clamp(min=1).long()
+
+
 class _DetectStatic(nn.Module):
     """(B, H, W, 3) uint8 BGR -> `top_k` slots an image. A spare slot has a box of zeros, and -1 as score and class."""
 
-    def __init__(self, model: BaseDetector) -> None:
+    def __init__(self, model: BaseDetector, padding_color: Sequence[int]) -> None:
         super().__init__()
         self.normalise, self.model = _Normalise(model), _traceable_copy(model)
+        self.padding = torch.tensor(padding_color, dtype=torch.float32)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        boxes, scores, classes = self.model.candidates(*self.normalise(pixels)).suppress(self.model.nms)
+        images, _ = self.normalise(pixels)
+        sizes = _sizes_within_padding(pixels, self.padding)
+        boxes, scores, classes = self.model.candidates(images, sizes).suppress(self.model.nms)
         spare = scores < 0
         return boxes.masked_fill(spare[..., None], 0), scores, classes.masked_fill(spare, -1)
 
@@ -137,9 +152,11 @@ def trace(module: nn.Module, inputs: dict[str, Tensor], shapes: Any, outputs: Se
     return converted.model_proto
 
 
-def static_graph(model: BaseDetector, input_shape: Sequence[int]) -> onnx.ModelProto:
+def static_graph(model: BaseDetector, input_shape: Sequence[int], padding_color: Sequence[int]) -> onnx.ModelProto:
     """`model` is on the CPU, and `input_shape` is batch, height, width, 3."""
-    return trace(_DetectStatic(model), {INPUT: torch.zeros(*input_shape, dtype=torch.uint8)}, None, OUTPUTS)
+    return trace(
+        _DetectStatic(model, padding_color), {INPUT: torch.zeros(*input_shape, dtype=torch.uint8)}, None, OUTPUTS
+    )
 
 
 def _join(first: onnx.ModelProto, stage: str, second: onnx.ModelProto) -> onnx.ModelProto:

@@ -193,7 +193,8 @@ def _with_nodes(model: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> onnx.Mod
 
 def expand_suppressions(model: onnx.ModelProto, *, unroll: bool) -> onnx.ModelProto:
     """A copy of a traced graph that holds standard operators only."""
-    last, nodes = _suppressions(model)[-1].name, []
+    last = _suppressions(model)[-1].name
+    nodes: list[onnx.NodeProto] = []
     for node in model.graph.node:
         nodes += _expansion(node, unroll=unroll, is_last=node.name == last) if node.domain == _DOMAIN else [node]
     return _with_nodes(model, nodes)

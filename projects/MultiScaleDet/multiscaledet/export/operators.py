@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from onnxscript import ir
-from onnxscript import opset18 as op
+from onnxscript import ir, opset18
 
+op: Any = opset18  # its annotations do not allow for the Python values that it accepts
 TENSORRT_TOP_K = 3839  # the largest K that TensorRT's `TopK` takes
 
 
