@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -79,5 +80,8 @@ def test_a_large_top_k_and_floor_division_give_pytorchs_values():
     graph = trace(Pick(), {"x": x}, None, ["values", "groups"])
     for found, expected in zip(session_of(graph).run(None, {"x": x.numpy()}), Pick()(x), strict=True):
         assert (found == expected.numpy()).all()
+    network = cv2.dnn.readNetFromONNX(np.frombuffer(graph.SerializeToString(), np.uint8))
+    network.setInput(x.numpy())
+    assert (network.forward("values") == Pick()(x)[0].numpy()).all()
     constants = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.graph.initializer}
     assert max(constants[node.input[1]].item() for node in graph.graph.node if node.op_type == "TopK") == TENSORRT_TOP_K

@@ -18,7 +18,7 @@ def _floor_divide(x: Any, divisor: Any) -> Any:
 
 def _top_k(x: Any, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     """A large K is found in rounds, each of which hides its values from the next."""
-    rounds = []
+    rounds, dim = [], dim % len(x.shape)  # OpenCV fails on these operators with a negative axis
     for start in range(0, k, TENSORRT_TOP_K):
         values, indices = op.TopK(x, [min(TENSORRT_TOP_K, k - start)], axis=dim, largest=largest)
         rounds.append((values, indices))
