@@ -1,3 +1,4 @@
+import inspect
 import re
 import shlex
 import subprocess
@@ -60,4 +61,4 @@ def test_ctrl_c_exits_130(monkeypatch):
 
 @pytest.mark.parametrize("name", multiscaledet.__all__)
 def test_every_public_name_has_an_example(name):
-    assert re.search("Example|>>>", getattr(multiscaledet, name).__doc__)
+    assert re.search(rf"^(    |>>> ).*\b{name}\b", inspect.getdoc(getattr(multiscaledet, name)), re.MULTILINE)

@@ -21,7 +21,7 @@ from multiscaledet.modeling import parts
 from tests.helpers import TINY_TRUNK, train_arguments
 
 ROOT = Path(__file__).parents[1]
-GUIDES = ("train-on-your-data", "find-small-objects", "deploy", "extend", "reproducing")
+GUIDES = ("train-on-your-data", "find-small-objects", "deploy", "export", "extend", "reproducing")
 PLACEHOLDER = Path("output/custom/model_best.pth")
 # These need the network or change the environment. scripts/try_installs.py tries the installs.
 SETUP = ("git clone", "cd ", "export ", "source ", ". .venv", "pip install", "conda ", "micromamba ")

@@ -38,7 +38,7 @@ def test_convolution(dtype, tolerance, size, stride, groups, side):
             inferred = convolve(x, conv, norm, shortcut=shortcut, relu=True)
         fast = convolve(x, conv, norm, shortcut=shortcut, relu=True)
     assert (inferred - summed.relu()).norm() <= tolerance * summed.relu().norm()
-    assert torch.equal(fast, inferred)
+    assert torch.equal(fast, inferred) or not onednn.can_run(fast)  # else only inference folds the norm
     plain = summed * (fast > 0)  # rounding may move a sum across 0, and its gradient with it
     assert_same_with_gradients(fast, plain, [x, shortcut, *conv.parameters(), *norm.parameters()], tolerance)
 
