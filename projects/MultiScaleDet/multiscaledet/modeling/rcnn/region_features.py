@@ -26,7 +26,7 @@ def _over_regions(describe: Callable[[slice, Tensor, Tensor], Tensor], x: Tensor
     if is_being_traced():
         return describe(slice(None), rows, columns).unflatten(0, boxes.shape[:2])
     limit = _REGIONS_AT_ONCE_ON_CPU if x.is_cpu and not torch.is_grad_enabled() else _REGIONS_AT_ONCE
-    step = max(limit // max(boxes.shape[1], 1), 1)
+    step = 1 if x.is_cpu else max(limit // max(boxes.shape[1], 1), 1)  # images at once; only a GPU gains by more
     groups = [slice(start, start + step) for start in range(0, len(x), step)]
     described = [
         describe(images, *axes)
