@@ -111,6 +111,11 @@ class Progress(HookBase):
         for writer in self._writers if self.trainer.storage.latest() else ():
             writer.write()
 
+    def finish(self) -> None:
+        """Come before the results: the report draws metrics.json, and the scores are printed below the bar."""
+        self.write()
+        self._bar.close()
+
     def after_train(self) -> None:
         with self._cleanup:
             self.write()

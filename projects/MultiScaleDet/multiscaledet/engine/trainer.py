@@ -257,7 +257,7 @@ class Trainer(Builders):
                 scored.results.update(steps=self.steps, skipped_training_images=sorted(self.damaged))
                 for hook in self._hooks:
                     if isinstance(hook, Progress):
-                        hook.write()  # the report draws metrics.json
+                        hook.finish()
                 on_main_process(
                     lambda: write_results(scored, self.folder.path, self.folder.metrics, self.folder.writing)
                 )

@@ -56,7 +56,7 @@ class Suppression:
         kept_scores = torch.full(shape, EMPTY, dtype=torch.float32, device=device)
         limits = map(float, (self.iou_threshold, self.sigma, self.min_score))
         settings: Any = (METHODS.index(self.method), self.measure == "diou", *limits)
-        tensors = (boxes, scores, classes, indices, kept_scores)
+        tensors: list[Any] = [boxes, scores, classes, indices, kept_scores]
         if kernel:
             kernel(*tensors, *settings)
         else:

@@ -19,7 +19,7 @@ def contents(tensor: Tensor) -> Hashable | None:
     storage = tensor.untyped_storage()
     if not storage.resizable():  # NumPy has the address
         return None
-    if not torch._C._is_cow_tensor(tensor) or storage not in _tokens:
+    if not torch._C._is_cow_tensor(tensor) or storage not in _tokens:  # type: ignore[attr-defined]
         try:
             torch._lazy_clone(tensor.detach())
         except RuntimeError:  # memory that is shared between processes, or mapped from a file
