@@ -30,8 +30,11 @@ def losses_and_gradient(model, dtype=torch.float32):
     def same_draws(shape, device):
         return torch.linspace(1, 0, shape[1], device=device).expand(shape)
 
+    for layer in model.train().modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.eval()  # in a deep, untrained network, so small a batch's statistics magnify any rounding
     with patch("torch.rand", same_draws), hardware.autocast(model.device, dtype):
-        losses = torch.stack(list(model.train()(BATCH).values()))
+        losses = torch.stack(list(model(BATCH).values()))
     gradients = torch.autograd.grad(losses.sum(), [each for each in model.parameters() if each.requires_grad])
     return losses.detach().cpu(), torch.cat([each.flatten() for each in gradients]).cpu()
 

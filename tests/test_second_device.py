@@ -43,3 +43,11 @@ def test_the_rcnns_of_detectron2s_parts_leave_nothing_on_the_cpu(family, monkeyp
         with torch.no_grad():
             assert all(found["instances"].scores.is_meta for found in model.eval()(BATCH))
     assert all(parameter.grad.is_meta for parameter in model.parameters() if parameter.requires_grad)
+
+
+def test_cached_feature_maps_are_made_and_trained_on_without_waiting():
+    model = small_model("hybrid").to(DEVICE).train()
+    with second_device() as calls:
+        kept = [item | {"encoded": maps} for item, maps in zip(BATCH, model.encode_inputs(BATCH), strict=True)]
+        torch.stack(list(model(kept).values())).sum().backward()
+    assert calls.waits == []

@@ -12,7 +12,7 @@ from multiscaledet.modeling.hybrid.head import Encoded, HybridHead, assign
 from multiscaledet.ops.boxes import iou
 from multiscaledet.weights.checkpoint import Checkpoint
 from multiscaledet.weights.initial import load_initial_weights
-from tests.helpers import model_of
+from tests.helpers import labelled_image, model_of, tiny_config
 
 
 def scores_to_learn(box, query):
@@ -76,3 +76,12 @@ def test_a_checkpoint_without_the_transformer_is_refused(tmp_path):
     Checkpoint(model_of(cfg).state_dict(), {}, ["cat"], [0]).save(tmp_path / "plain.pth")
     with pytest.raises(InputError, match="its trunk is not this model's"):
         load_initial_weights(model, str(tmp_path / "plain.pth"), ["cat"])
+
+
+def test_cached_feature_maps_give_the_same_losses_in_fp16():
+    model, batch = model_of(tiny_config("hybrid")).train(), [labelled_image([[9, 9, 70, 60]])]
+    with torch.no_grad():
+        exact = model(batch)
+        with torch.autocast("cpu", torch.float16):
+            halved = model([batch[0] | {"encoded": model.encode_inputs(batch)[0]}])
+    torch.testing.assert_close(halved, exact, rtol=0.1, atol=0)

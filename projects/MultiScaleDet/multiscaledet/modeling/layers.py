@@ -56,7 +56,8 @@ class ConvNormReLU(nn.Module):
 
 def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
     """The (convolution, norm) pairs of a ResNet block, or None if it is hooked or has more than those and ReLUs."""
-    if is_hooked(block, *block.children()) or type(block) not in (BasicBlock, Bottleneck):
+    layers: list[nn.Module] = [block, *block.children()]
+    if type(block) not in (BasicBlock, Bottleneck) or is_hooked(*layers):
         return None
     plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
     if any(type(layer) not in plain for name, layer in block.named_children() if name != "downsample"):

@@ -66,11 +66,12 @@ class HybridDetector(BaseDetector):
         """One for each image, as a batch of one. Maps are rounded to bf16, so twice as many can be kept."""
         # On a CPU, one image at a time stays in the cache.
         parts = [[item] for item in inputs] if self.device.type == "cpu" else [list(inputs)]
-        return [
-            Encoded([x[[row]].bfloat16() for x in maps], *(None if x is None else x[[row]] for x in rest))  # type: ignore[arg-type]
-            for maps, *rest in (self.encode(*self.stack_images(part)) for part in parts)
-            for row in range(len(maps[0]))
-        ]
+        encodings = []
+        for maps, *rest in (self.encode(*self.stack_images(part)) for part in parts):
+            for rows in (slice(row, row + 1) for row in range(len(maps[0]))):
+                others: list[Any] = [None if x is None else x[rows].clone() for x in rest]  # type: ignore[attr-defined]
+                encodings.append(Encoded([x[rows].to(torch.bfloat16, copy=True) for x in maps], *others))
+        return encodings
 
     def batch_losses(self, inputs: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
         if "encoded" not in inputs[0]:
@@ -78,7 +79,8 @@ class HybridDetector(BaseDetector):
         maps, *rest = zip(*(item["encoded"] for item in inputs), strict=True)
         joined: list[Any] = [None if rows[0] is None else torch.cat(rows) for rows in rest]
         dtype = compute_dtype(self.pixel_mean)
-        encoded = Encoded([torch.cat(level).to(dtype) for level in zip(*maps, strict=True)], *joined)
+        with torch.autocast(self.device.type, enabled=False):  # which in fp16 refuses to join bf16 tensors
+            encoded = Encoded([torch.cat(level).to(dtype) for level in zip(*maps, strict=True)], *joined)
         targets = Targets.from_instances([item["instances"] for item in inputs], self.device)
         return self.head.losses(encoded, targets)
 
