@@ -56,8 +56,7 @@ class ConvNormReLU(nn.Module):
 
 def residual_branch(block: Any) -> list[tuple[nn.Conv2d, nn.Module]] | None:
     """The (convolution, norm) pairs of a ResNet block, or None if it is hooked or has more than those and ReLUs."""
-    layers: list[nn.Module] = [block, *block.children()]
-    if type(block) not in (BasicBlock, Bottleneck) or is_hooked(*layers):
+    if type(block) not in (BasicBlock, Bottleneck) or is_hooked(block, *block.children()):
         return None
     plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity)
     if any(type(layer) not in plain for name, layer in block.named_children() if name != "downsample"):
@@ -82,7 +81,7 @@ def run_layers(layers: Iterable[nn.Module], x: Tensor) -> Tensor:
     waiting: list[Any] = list(layers)[::-1]
 
     def next_is(kind: type) -> bool:
-        return bool(waiting) and type(waiting[-1]) is kind and not is_hooked(waiting[-1])
+        return bool(waiting) and not is_hooked(waiting[-1]) and type(waiting[-1]) is kind
 
     while waiting:
         if next_is(nn.Sequential):
