@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-BOXES, CLASSES = 7, 20
+BOXES, CLASSES, TURNS = 7, 20, 3
 
 
 def generate(root: Path, count: int) -> None:
@@ -62,17 +62,16 @@ def main() -> None:
     if args.measure:
         return print(json.dumps(measure(args.measure)))
 
-    checkouts = dict.fromkeys(["first pass", "cached"], Path(__file__).parents[1])
-    checkouts |= {"baseline": args.baseline} if args.baseline else {}
-    runs = {}
+    turn = [("cached", Path(__file__).parents[1]), *([("baseline", args.baseline)] if args.baseline else [])]
+    runs: dict[str, list[dict[str, float]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         generate(Path(folder, "set"), args.images)
-        for name, checkout in checkouts.items():
+        for name, checkout in [("first pass", turn[0][1]), *turn * TURNS]:
             environment = {"PYTHONPATH": str(checkout / "projects/MultiScaleDet"), "OMP_NUM_THREADS": "1"}
             environment = os.environ | environment | {"MULTISCALEDET_CACHE": f"{folder}/cache"}
             command = [sys.executable, __file__, "--measure", f"{folder}/set"]
-            runs[name] = json.loads(subprocess.check_output(command, env=environment))
-            print(name, runs[name], flush=True)
+            runs.setdefault(name, []).append(json.loads(subprocess.check_output(command, env=environment)))
+            print(name, runs[name][-1], flush=True)
     cpu = next((line for line in Path("/proc/cpuinfo").read_text("utf-8").splitlines() if "model name" in line), "")
     result = {"cpu": cpu.partition(": ")[2], "python": platform.python_version(), "images": args.images, "runs": runs}
     args.output.write_text(json.dumps(result, indent=2) + "\n", encoding="utf-8")

@@ -141,7 +141,7 @@ def _class_name(label: str, description: Description) -> str:
     names = description.names
     if not label.isdecimal() and label in names:
         return label
-    index = to_number(label, "the class")
+    index = int(label) if label.isdecimal() else to_number(label, "the class")
     if not (index.is_integer() and 0 <= index < len(names)):
         raise ValueError(f"class {label} is not among the {len(names)} of {description.path}, which count from 0")
     return names[int(index)]

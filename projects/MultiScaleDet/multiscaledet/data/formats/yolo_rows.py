@@ -4,6 +4,7 @@ Six numbers can be a triangle, or a box with a confidence and a track id. One ro
 the layout is decided once for each length of row, from a sample of the data set. R is the number of sampled rows.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
@@ -29,6 +30,11 @@ def split_row(line: str) -> tuple[str, list[float]]:
     """The class and the numbers."""
     fields = line.replace(", ", " ").split()
     label, *rest = fields if len(fields) > 1 else line.split(",")
+    try:  # plain numbers, as nearly all are, read several times as fast in one go
+        if math.isfinite(sum(values := list(map(float, rest)))):
+            return label, values
+    except ValueError:
+        pass
     return label, [to_number(value, "a coordinate") for value in rest]
 
 
