@@ -1,5 +1,6 @@
 """When a fast path must give way: after its weights were written to, and while a user's hooks are on its layers."""
 
+import threading
 from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as all_modules
 
 _tokens: WeakKeyDictionary[torch.UntypedStorage, object] = WeakKeyDictionary()
+_marking = threading.Lock()  # a server may call one model from several threads
 
 
 def contents(tensor: Tensor) -> Hashable | None:
@@ -19,13 +21,14 @@ def contents(tensor: Tensor) -> Hashable | None:
     storage = tensor.untyped_storage()
     if not storage.resizable():  # NumPy has the address
         return None
-    if not torch._C._is_cow_tensor(tensor) or storage not in _tokens:  # type: ignore[attr-defined]
-        try:
-            torch._lazy_clone(tensor.detach())
-        except RuntimeError:  # memory that is shared between processes, or mapped from a file
-            return None
-        _tokens[storage] = object()
-    return _tokens[storage], tensor.storage_offset(), tensor.shape, tensor.stride()
+    with _marking:
+        if not torch._C._is_cow_tensor(tensor) or storage not in _tokens:  # type: ignore[attr-defined]
+            try:
+                torch._lazy_clone(tensor.detach())
+            except RuntimeError:  # memory that is shared between processes, or mapped from a file
+                return None
+            _tokens[storage] = object()
+        return _tokens[storage], tensor.storage_offset(), tensor.shape, tensor.stride()
 
 
 def is_hooked(*layers: nn.Module | None) -> bool:
