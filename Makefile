@@ -13,9 +13,9 @@ $(INSTALLER)/.ready:
 	$(INSTALLER)/$(SCRIPTS)/python -m pip install --quiet --disable-pip-version-check uv
 	touch $@
 
-# uv finds the Python of .python-version, or fetches it. An environment that conda made is moved aside.
+# uv finds the Python of .python-version, or fetches it. An environment that it did not make is moved aside.
 .venv/pyvenv.cfg: .python-version | $(INSTALLER)/.ready
-	@if [ -e .venv/conda-meta ]; then mv -v .venv .cache/conda-venv; fi
+	@if [ -e .venv ] && [ ! -e .venv/.installed ]; then mv -v .venv ".cache/venv-$$(date +%Y%m%d-%H%M%S)"; fi
 	$(UV) venv --quiet --clear --seed .venv
 
 # `make env TORCH=cpu` takes the much smaller PyTorch that has no CUDA.
